@@ -1,0 +1,1 @@
+"""Every connection to the outside, as a Prefect Block with behaviour."""

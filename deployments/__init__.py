@@ -1,0 +1,1 @@
+"""What `prefect deploy` does not make."""

@@ -1,0 +1,1 @@
+"""The pipelines, and the engine that they share."""

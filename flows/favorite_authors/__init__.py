@@ -1,0 +1,1 @@
+"""Open Library authors and their works."""
