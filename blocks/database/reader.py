@@ -1,0 +1,238 @@
+"""Read any database that SQLAlchemy can reach. PostgreSQL, MySQL and SQLite refine this plain route."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy
+from sqlalchemy import types
+from sqlglot.dialects.dialect import Dialect
+from sqlglot.errors import TokenError
+from sqlglot.tokens import TokenType
+
+from blocks import sql
+from blocks.database import exact
+from blocks.database.columns import INSTANT, TEXT, WALL_TIME, Column, TableName, decimal_or_text
+from blocks.errors import BadInput, Fatal, LakewardError, Transient
+
+CONNECT_SECONDS = 15
+BATCH_BYTES = 8 << 20
+_SQLGLOT_NAMES = {"postgresql": "postgres", "mssql": "tsql", "mariadb": "mysql"}
+_QUERY_STARTS = {TokenType.SELECT, TokenType.WITH, TokenType.VALUES, TokenType.L_PAREN}
+_PLAIN_TYPES = (
+    (types.Boolean, pa.bool_()),
+    (types.Integer, pa.int64()),
+    (types.Float, pa.float64()),
+    (types.Date, pa.date32()),
+    ((types.LargeBinary, types.BINARY, types.VARBINARY), pa.binary()),
+)
+
+
+def dialect_of(url: sqlalchemy.URL) -> str:
+    """The database's name in sqlglot, or "" for standard SQL."""
+    name = _SQLGLOT_NAMES.get(url.get_backend_name(), url.get_backend_name())
+    return name if Dialect.get(name) else ""
+
+
+class Reader:
+    """A pool of connections to one database, safe to share between threads. Nothing is ever committed."""
+
+    def __init__(self, url: sqlalchemy.URL, zone: str = "UTC") -> None:
+        self.url = url
+        self.zone = zone
+        self.dialect = dialect_of(url)
+        self.engine = self._create_engine()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def query(self, statement: str, max_rows: int | None = None) -> sql.Rows:
+        """Run one SELECT."""
+        statement = self.one_select(statement)
+        with self._snapshot() as connection, self._execute(connection, statement) as result:
+            rows = result.fetchall() if max_rows is None else result.fetchmany(max_rows) if max_rows else []
+            return sql.Rows(list(result.keys()), [tuple(row) for row in rows])
+
+    def one_select(self, statement: str) -> str:
+        """The statement without its closing semicolon, if it is a single query."""
+        try:
+            tokens = Dialect.get_or_raise(self.dialect).tokenize(statement)
+        except TokenError:
+            raise LakewardError("The query has a quote or comment that is never closed. Close it.") from None
+        while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
+            statement = statement[: tokens.pop().start]
+        kinds = [token.token_type for token in tokens]
+        if not kinds or kinds[0] not in _QUERY_STARTS or TokenType.SEMICOLON in kinds:
+            raise LakewardError("The database is opened read-only. Give a single SELECT statement.")
+        return statement
+
+    # The catalogue
+
+    @cached_property
+    def default_schema(self) -> str | None:
+        with self._snapshot() as connection:
+            return sqlalchemy.inspect(connection).default_schema_name
+
+    def schemas(self) -> list[str]:
+        """Schemas other than the system's own."""
+        system = {"information_schema", "mysql", "performance_schema", "sys"}
+        with self._snapshot() as connection:
+            return [name for name in sqlalchemy.inspect(connection).get_schema_names() if name.lower() not in system]
+
+    def tables(self, schema: str | None) -> list[str]:
+        """The tables that a pattern can match."""
+        with self._snapshot() as connection:
+            return sqlalchemy.inspect(connection).get_table_names(schema)
+
+    def other_relations(self, schema: str | None) -> list[str]:
+        """What is read only when named: views."""
+        with self._snapshot() as connection:
+            return sqlalchemy.inspect(connection).get_view_names(schema)
+
+    def primary_key(self, table: TableName) -> list[str]:
+        with self._snapshot() as connection:
+            return sqlalchemy.inspect(connection).get_pk_constraint(table.name, table.schema)["constrained_columns"]
+
+    def columns(self, table: TableName, query: str | None = None) -> list[Column]:
+        """The columns of a table, or of a query over it. No row is read."""
+        with self._snapshot() as connection:
+            described = self._describe(connection, table, query or f"SELECT * FROM {self.quote_table(table)}")
+        names = [name for name, _, _ in described]
+        if twice := [name for name in set(names) if names.count(name) > 1]:
+            raise LakewardError(f'The query returns two columns named "{twice[0]}". Rename one with AS.')
+        return [Column(name, kind, kind, source_type) for name, kind, source_type in described]
+
+    def _describe(
+        self, connection: sqlalchemy.Connection, table: TableName, query: str
+    ) -> list[tuple[str, pa.DataType, str]]:
+        """Each column's name, Arrow type and the database's own word for its type."""
+        reflected = sqlalchemy.inspect(connection).get_columns(table.name, table.schema)
+        declared = {column["name"]: _plain_type(column["type"]) for column in reflected}
+        with self._execute(connection, self._no_rows(query)) as result:
+            return [(name, declared.get(name, TEXT), "") for name in result.keys()]  # noqa: SIM118
+
+    @staticmethod
+    def _no_rows(query: str) -> str:
+        return f"SELECT * FROM (\n{query}\n) source WHERE 1 = 0"
+
+    # SQL text
+
+    def quote(self, name: str) -> str:
+        return sql.quote(name, self.dialect)
+
+    def quote_table(self, table: TableName) -> str:
+        return ".".join(self.quote(part) for part in (table.schema, table.name) if part)
+
+    def constant(self, value: object) -> str:
+        """A value as a constant of its own type. The fast routes stream with COPY, which takes no parameters."""
+        return sql.literal(value, self.dialect)
+
+    def within(self, column: Column, start: object, end: object) -> str:
+        """A condition that holds for `start <= column < end`. Either bound may be None."""
+        name = self.quote(column.name)
+        bounds = [f"{name} {sign} {self.constant(at)}" for sign, at in ((">=", start), ("<", end)) if at is not None]
+        return " AND ".join(bounds) or f"{name} IS NOT NULL"
+
+    # Rows
+
+    def read(self, columns: Sequence[Column], sources: Sequence[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Stream `columns` of each FROM clause in `sources`, in one snapshot. A batch comes with its source's index."""
+        selected = ", ".join(self.quote(column.name) for column in columns)
+
+        def convert(rows: Sequence[Any]) -> pa.RecordBatch:
+            by_column = zip(columns, zip(*rows, strict=True), strict=True)
+            return self._batch(columns, [exact.from_python(values, column, self.zone) for column, values in by_column])
+
+        return self._stream([f"SELECT {selected} FROM {source}" for source in sources], convert)
+
+    def _stream(
+        self, statements: Sequence[str], convert: Callable[[Sequence[Any]], pa.RecordBatch]
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        with self._snapshot() as connection:
+            for index, statement in enumerate(statements):
+                fetch = self._fetcher(connection, statement)
+                size = 64
+                while rows := fetch(size):
+                    batch = convert(rows)
+                    # Sized by bytes, and grown by steps, so that a table of large values stays within memory.
+                    size = max(1, min(size * 8, 50_000, BATCH_BYTES * len(rows) // max(batch.nbytes, 1)))
+                    yield index, batch
+
+    def _fetcher(self, connection: sqlalchemy.Connection, statement: str) -> Callable[[int], Sequence[Any]]:
+        return self._execute(connection, statement).fetchmany
+
+    @staticmethod
+    def _batch(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> pa.RecordBatch:
+        return pa.RecordBatch.from_arrays(arrays, names=[column.name for column in columns])
+
+    # Connections
+
+    def _create_engine(self) -> sqlalchemy.Engine:
+        return self._engine_for(self.url)
+
+    def _engine_for(self, url: sqlalchemy.URL, **options: Any) -> sqlalchemy.Engine:
+        try:
+            return sqlalchemy.create_engine(
+                url, poolclass=sqlalchemy.QueuePool, pool_size=0, pool_pre_ping=True, **options
+            )
+        except (ImportError, sqlalchemy.exc.NoSuchModuleError) as error:
+            raise BadInput(f"No driver for {url.drivername} is installed ({error}). Install one.") from None
+
+    def _begin(self, connection: sqlalchemy.Connection) -> None:
+        """Start a transaction whose statements all see the same rows, as far as the database offers one."""
+        for level in ("REPEATABLE READ", "SERIALIZABLE"):
+            with suppress(sqlalchemy.exc.ArgumentError, NotImplementedError):
+                connection.execution_options(isolation_level=level)
+                return
+
+    @staticmethod
+    def _execute(connection: sqlalchemy.Connection, statement: str) -> sqlalchemy.CursorResult:
+        return connection.exec_driver_sql(statement, execution_options={"stream_results": True, "no_parameters": True})
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[sqlalchemy.Connection]:
+        try:
+            connection = self.engine.connect()
+        except (sqlalchemy.exc.SQLAlchemyError, TypeError) as error:
+            raise self._unreachable(error) from None
+        driver_error = self.engine.dialect.loaded_dbapi.Error
+        with connection:
+            try:
+                self._begin(connection)
+                yield connection
+            except BaseException as error:
+                # A connection in the middle of a result would read all the rest of it before it could be used again.
+                connection.invalidate()
+                if not isinstance(error, sqlalchemy.exc.SQLAlchemyError | driver_error):
+                    raise
+                cause = getattr(error, "orig", error)
+                lost = isinstance(cause, driver_error) and self._may_pass(cause)
+                raise self._failure(cause, lost or getattr(error, "connection_invalidated", False)) from None
+
+    def _may_pass(self, error: Any) -> bool:
+        return self.engine.dialect.is_disconnect(error, None, None)
+
+    def _unreachable(self, error: Exception) -> LakewardError:
+        address = self.url.set(query={}).render_as_string(hide_password=True)
+        reason = self._message(getattr(error, "orig", error))
+        return Fatal(f"Cannot connect to {address}: {reason}. Check the database Block's url.")
+
+    def _failure(self, error: BaseException, may_pass: bool) -> LakewardError:
+        if may_pass:
+            return Transient(f"The read was cut short: {self._message(error)}. Run again.")
+        return LakewardError(f"The database refused: {self._message(error)}.")
+
+    @staticmethod
+    def _message(error: BaseException) -> str:
+        """The first line: later ones quote the statement."""
+        return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+
+
+def _plain_type(declared: types.TypeEngine) -> pa.DataType:
+    if isinstance(declared, types.DateTime):
+        return INSTANT if declared.timezone else WALL_TIME
+    if isinstance(declared, types.Numeric) and not isinstance(declared, types.Float):
+        return decimal_or_text(declared.precision, declared.scale)
+    return next((arrow for kind, arrow in _PLAIN_TYPES if isinstance(declared, kind)), TEXT)

@@ -1,0 +1,102 @@
+import itertools
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pytest
+import sqlalchemy
+
+from blocks.database import Database
+from blocks.database.columns import TableName, named_type
+from tests.database import servers
+
+_numbers = itertools.count()
+
+
+@dataclass
+class Shop:
+    """An empty database: `run` writes to it as its owner, and `block` is how Lakeward sees it."""
+
+    kind: str
+    engine: sqlalchemy.Engine
+    block: Database
+
+    @property
+    def url(self):
+        return self.block.url.get_secret_value()
+
+    def run(self, *statements):
+        with self.engine.connect() as connection:
+            for statement in statements:
+                result = connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+            return result.fetchall() if result.returns_rows else None
+
+    def read(self, table, reader=None, **types):
+        reader = reader or self.block.reader
+        name = TableName(None, table)
+        columns = [replace(c, type=named_type(types[c.name])) if c.name in types else c for c in reader.columns(name)]
+        batches = [batch for _, batch in reader.read(columns, [reader.quote_table(name)])]
+        return pa.Table.from_batches(batches, pa.schema([(column.name, column.type) for column in columns]))
+
+
+def _server(program, start):
+    if not servers.program(program):
+        pytest.skip(f"{program} is not installed")
+    with start() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    yield from _server("initdb", servers.postgres)
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    yield from _server("mariadbd", servers.mariadb)
+
+
+def _shop(kind, url, **options):
+    engine = sqlalchemy.create_engine(url, isolation_level="AUTOCOMMIT", **options)
+    shop = Shop(kind, engine, Database(url=url.set(drivername=kind).render_as_string(hide_password=False)))
+    yield shop
+    shop.block.close()
+    engine.dispose()
+
+
+def _new_database(server):
+    name = f"shop{next(_numbers)}"
+    engine = sqlalchemy.create_engine(server, isolation_level="AUTOCOMMIT", poolclass=sqlalchemy.NullPool)
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+    return server.set(database=name)
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    settings = {"options": "-c datestyle=ISO -c timezone=UTC -c intervalstyle=postgres"}
+    yield from _shop("postgresql", _new_database(postgres_server), connect_args=settings)
+
+
+@pytest.fixture
+def mariadb(mariadb_server):
+    settings = {"init_command": "SET time_zone = '+00:00', sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES'"}
+    yield from _shop("mysql", _new_database(mariadb_server), connect_args=settings)
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    path = tmp_path / "the shop #1.db"
+    path.touch()
+    yield from _shop("sqlite", sqlalchemy.URL.create("sqlite", database=str(path)))
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("postgres", marks=pytest.mark.server),
+        pytest.param("mariadb", marks=pytest.mark.server),
+        "sqlite",
+    ]
+)
+def shop(request):
+    """Each kind of database in turn."""
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,107 @@
+"""Throwaway PostgreSQL and MariaDB servers on loopback, for the tests and the benchmark."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy
+import tenacity
+
+PASSWORD = "s3cret/of:the@shop"
+# PostgreSQL refuses to run as root.
+USER = "nobody" if os.geteuid() == 0 else None
+
+
+def program(name):
+    """The path of a server program, or None. Debian keeps them off the PATH."""
+    folders = [os.environ["PATH"], "/usr/sbin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
+    return shutil.which(name, path=os.pathsep.join(folders))
+
+
+@contextmanager
+def postgres():
+    """Yield the URL of an empty database. The server's defaults are odd on purpose: no reader may rely on them."""
+    with _folder() as folder:
+        (folder / "password").write_text(PASSWORD)
+        _run(folder, "initdb", "-D", "data", "-U", "shop", "--pwfile=password", "-A", "scram-sha-256", "-EUTF8", "-N")
+        port = _free_port()
+        settings = {
+            "port": port,
+            "listen_addresses": "127.0.0.1",
+            "unix_socket_directories": "",
+            "fsync": "off",
+            "max_wal_size": "8GB",
+            "timezone": "Asia/Kathmandu",
+            "datestyle": "German",
+            "intervalstyle": "sql_standard",
+        }
+        command = [program("postgres"), "-D", "data", *(f"--{name}={value}" for name, value in settings.items())]
+        url = sqlalchemy.URL.create("postgresql+psycopg", "shop", PASSWORD, "127.0.0.1", port, "postgres")
+        with _serving(folder, command, url, signal.SIGQUIT):
+            yield url
+
+
+@contextmanager
+def mariadb():
+    """Yield the URL of an empty database, on a server with odd defaults."""
+    with _folder() as folder:
+        options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-flush-log-at-trx-commit=0"]
+        _run(folder, "mariadb-install-db", *options, "--skip-test-db")
+        (folder / "start.sql").write_text(
+            f"CREATE DATABASE shop;\nGRANT ALL ON *.* TO shop@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
+        )
+        port = _free_port()
+        command = [
+            program("mariadbd"),
+            *options,
+            f"--port={port}",
+            "--bind-address=127.0.0.1",
+            "--skip-name-resolve",
+            "--character-set-server=utf8mb4",
+            f"--socket={folder}/socket",
+            f"--init-file={folder}/start.sql",
+            "--innodb-buffer-pool-size=1G",
+            "--default-time-zone=+05:45",
+            "--transaction-isolation=READ-COMMITTED",
+            "--sql-mode=NO_BACKSLASH_ESCAPES",
+        ]
+        url = sqlalchemy.URL.create("mysql+pymysql", "shop", PASSWORD, "127.0.0.1", port, "shop")
+        with _serving(folder, command, url, signal.SIGKILL):
+            yield url
+
+
+@contextmanager
+def _folder():
+    with tempfile.TemporaryDirectory(prefix="lakeward-server-") as folder:
+        if USER:
+            shutil.chown(folder, USER)
+        yield Path(folder)
+
+
+def _run(folder, name, *arguments):
+    subprocess.run([program(name), *arguments], cwd=folder, user=USER, check=True, capture_output=True)
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def _serving(folder, command, url, stop_signal):
+    with (
+        (folder / "log").open("wb") as log,
+        subprocess.Popen(command, cwd=folder, user=USER, stdout=log, stderr=log) as server,
+    ):
+        try:
+            engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+            waiting = tenacity.Retrying(stop=tenacity.stop_after_delay(90), wait=tenacity.wait_fixed(0.1), reraise=True)
+            waiting(engine.raw_connection).close()
+            yield url
+        finally:
+            server.send_signal(stop_signal)
