@@ -1,13 +1,13 @@
 """The Block that names a source database."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import sqlalchemy
-from prefect.blocks.core import Block
 from pydantic.v1 import Field, PrivateAttr, SecretStr
 
+from blocks.configured import Configured
 from blocks.errors import BadInput
 from blocks.sql import Rows
 
@@ -26,10 +26,12 @@ _READERS = {
 }
 
 
-class Database(Block):
+class Database(Configured):
     """A database that Lakeward reads and never writes: PostgreSQL, MySQL, MariaDB, SQLite or any SQLAlchemy URL."""
 
     _block_type_name = "Lakeward Database"
+    _block_type_slug = "lakeward-database"
+    default_name: ClassVar[str] = "transaction-db"
 
     url: SecretStr = Field(
         description="A SQLAlchemy URL, such as postgresql://user:password@host/shop or sqlite:///shop.db."
