@@ -1,0 +1,1 @@
+"""Google Ad Manager reports, a partition a day."""

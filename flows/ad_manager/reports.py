@@ -1,0 +1,164 @@
+"""Named report definitions, as users write them and as the API takes them."""
+
+import re
+from collections.abc import Mapping
+from datetime import date
+from typing import Annotated, Any, Literal
+
+import msgspec
+import yaml
+
+from blocks.errors import BadInput
+from flows.ad_manager.fields import DAY, Field, Kind, Role, api_field, file_field
+
+DAY_NAMES = ("DATE", "AD_EXCHANGE_DATE", "DATE_PT")
+Operation = Literal[
+    "IN",
+    "NOT_IN",
+    "CONTAINS",
+    "NOT_CONTAINS",
+    "LESS_THAN",
+    "LESS_THAN_EQUALS",
+    "GREATER_THAN",
+    "GREATER_THAN_EQUALS",
+    "BETWEEN",
+    "MATCHES",
+    "NOT_MATCHES",
+]
+_Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z][A-Za-z0-9_]*\Z")]
+_MAX_DEFINITIONS_BYTES = 1_000_000
+
+
+class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    values: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    dimension: _Name | None = None
+    metric: _Name | None = None
+    operation: Operation = "IN"
+
+    def __post_init__(self) -> None:
+        if (self.dimension is None) == (self.metric is None):
+            raise ValueError("A filter names either a `dimension` or a `metric`")
+
+
+class Script(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A command on the report host that writes the report as CSV_DUMP files."""
+
+    command: str
+    user: str | None = None
+    files: str = "*.@(csv|gz)"
+
+
+class Report(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    dimensions: tuple[_Name, ...] = ()
+    metrics: tuple[_Name, ...] = ()
+    filters: tuple[Filter, ...] = ()
+    currency: Annotated[str, msgspec.Meta(pattern=r"^[A-Z]{3}\Z")] | None = None
+    types: dict[str, Kind] = {}
+    report_type: _Name = "HISTORICAL"
+    ids: dict[
+        Literal[
+            "custom_dimension_key_ids",
+            "cms_metadata_dimension_key_ids",
+            "ekv_dimension_key_ids",
+            "line_item_custom_field_ids",
+            "order_custom_field_ids",
+            "creative_custom_field_ids",
+        ],
+        tuple[Annotated[str, msgspec.Meta(pattern=r"^\d+\Z")], ...],
+    ] = {}
+    script: Script | None = None
+
+    def __post_init__(self) -> None:
+        if self.script and self.filters:
+            raise ValueError("`filters` cannot reach a script: filter in the script itself")
+
+    def fields(self) -> list[Field]:
+        """The day, the other dimensions and the metrics, in the table's order."""
+        typed = file_field if self.script else api_field
+        dimensions = [name.upper() for name in self.dimensions]
+        day = next((name for name in DAY_NAMES if name in dimensions), None) if self.script else DAY.name
+        return [
+            DAY,
+            *(typed(name, "dimension", self.types) for name in dict.fromkeys(dimensions) if name != day),
+            *(typed(name, "metric", self.types) for name in dict.fromkeys(map(str.upper, self.metrics))),
+        ]
+
+    def api_definition(self) -> dict[str, Any]:
+        """The API's ReportDefinition, less its dates."""
+        fields = self.fields()
+        definition = {
+            "reportType": self.report_type.upper(),
+            "dimensions": [field.name for field in fields if field.role == "dimension"],
+            "metrics": [field.name for field in fields if field.role == "metric"],
+            "filters": [_api_filter(each, self.types) for each in self.filters],
+            "currencyCode": self.currency,
+            **{re.sub("_(.)", lambda match: match[1].upper(), name): list(ids) for name, ids in self.ids.items()},
+        }
+        return {name: value for name, value in definition.items() if value}
+
+
+BUILT_IN = {
+    "daily": Report(
+        dimensions=("DATE", "AD_UNIT_ID", "AD_UNIT_NAME"),
+        metrics=("IMPRESSIONS", "CLICKS", "REVENUE", "AD_SERVER_IMPRESSIONS", "AD_SERVER_CLICKS", "AD_SERVER_REVENUE"),
+    )
+}
+
+
+class _DefinitionLoader(yaml.BaseLoader):
+    """Keeps every scalar as text, so that a filter on Norway (NO) or on the code 007 means what it says."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise yaml.MarkedYAMLError(problem="a name is given twice in the mapping", problem_mark=node.start_mark)
+        return mapping
+
+
+def parse_reports(content: bytes, origin: str) -> dict[str, Report]:
+    """The reports of a definitions file, by name."""
+    if len(content) > _MAX_DEFINITIONS_BYTES:
+        raise BadInput(f"{origin} is over {_MAX_DEFINITIONS_BYTES:,} bytes: is it the definitions file?")
+    try:
+        document = msgspec.convert(yaml.load(content, _DefinitionLoader), dict[str, dict[str, Any]])
+    except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
+        raise BadInput(f"{origin} is not YAML that maps report names to definitions: {error}") from None
+    reports = {}
+    for name, definition in document.items():
+        try:
+            reports[checked_name(name)] = msgspec.convert(definition, Report)
+        except msgspec.ValidationError as error:
+            raise BadInput(f"{origin}, report {name}: {error}") from None
+    return reports
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_]{1,100}", name):
+        raise BadInput(f"The report name {name!r} goes into a table's name: use lower-case letters, digits and _.")
+    return name
+
+
+def _api_filter(spec: Filter, types: Mapping[str, Kind]) -> dict[str, Any]:
+    role: Role = "dimension" if spec.dimension else "metric"
+    field = api_field((spec.dimension or spec.metric or "").upper(), role, types)
+    try:
+        values = [_api_value(text, field.kind) for text in spec.values]
+    except ValueError:
+        raise BadInput(f"The filter on {field.name} needs {field.kind} values, not {list(spec.values)}.") from None
+    # The wire format leaves out a default, and IN is the default.
+    operation = {} if spec.operation == "IN" else {"operation": spec.operation}
+    return {"fieldFilter": {"field": {role: field.name}, "values": values, **operation}}
+
+
+def _api_value(text: str, kind: Kind) -> dict[str, Any]:
+    match kind:
+        case "integer" | "integer_list":
+            return {"intValue": str(int(text))}
+        case "number" | "money":
+            return {"doubleValue": msgspec.json.decode(text, type=float)}
+        case "date":
+            return {"intValue": f"{date.fromisoformat(text):%Y%m%d}"}
+        case "boolean":
+            return {"boolValue": msgspec.json.decode(text.lower(), type=bool)}
+        case _:
+            return {"stringValue": text}
