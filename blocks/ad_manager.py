@@ -5,7 +5,6 @@ import hashlib
 import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 from zoneinfo import ZoneInfo
@@ -106,12 +105,6 @@ class _Page(_Message):
     next_page_token: str = ""
 
 
-@dataclass(frozen=True)
-class Page:
-    body: bytes
-    rows: int
-
-
 class AdManagerClient:
     """Every call is retried by itself, so that a fault in a poll or a page never costs another report."""
 
@@ -136,7 +129,7 @@ class AdManagerClient:
     async def network(self) -> Network:
         return (await self._call(self._network, Network))[0]
 
-    async def pages(self, definition: Mapping[str, Any], first: date, last: date) -> AsyncIterator[Page]:
+    async def pages(self, definition: Mapping[str, Any], first: date, last: date) -> AsyncIterator[bytes]:
         """Run a report over these days, both included. The pages are complete only if the iteration ends."""
         days = {"startDate": _api_date(first), "endDate": _api_date(last)}
         report = await self._report({**definition, "dateRange": {"fixed": days}}, f"{first} to {last}")
@@ -152,7 +145,7 @@ class AdManagerClient:
             rows, empty_pages = rows + len(page.rows), empty_pages + (not page.rows)
             if rows > total or empty_pages > MAX_EMPTY_PAGES or (rows < total and not page.next_page_token):
                 raise LakewardError(f"Ad Manager announced {total:,} rows and sent {rows:,}. Run again.")
-            yield Page(body, len(page.rows))
+            yield body
             if not page.next_page_token:
                 return
             params["pageToken"] = page.next_page_token

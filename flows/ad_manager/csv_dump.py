@@ -1,6 +1,5 @@
 """Read a CSV_DUMP report, plain or gzip, as a stream of Arrow batches."""
 
-import csv
 import json
 import re
 from collections import Counter
@@ -19,11 +18,11 @@ from blocks.errors import BadInput, LakewardError
 from flows.ad_manager import cells
 from flows.ad_manager.fields import ARROW_TYPES, DAY, Field, Kind, Role, batch_of, file_field, rest_name
 from flows.ad_manager.reports import DAY_NAMES
+from flows.engine.text_tables import find_header
 
 _HEAD_BYTES = 256 * 1024
 _BLOCK_BYTES = 2 * 1024 * 1024
 _MAX_COLUMNS = 2000
-_DELIMITERS = ",;\t|"
 _PREFIX = re.compile(r"(dimension[ _]?attribute|dimension|column|metric)[._ ]+(?=\w)", re.IGNORECASE)
 _TOTALS = re.compile(r"\W*(grand )?totals?\W*", re.IGNORECASE)
 
@@ -127,7 +126,7 @@ class CsvDump:
             )
 
         with self._open() as stream:
-            yield from arrow_csv.open_csv(
+            blocks = arrow_csv.open_csv(
                 stream,
                 arrow_csv.ReadOptions(
                     column_names=names,
@@ -140,12 +139,14 @@ class CsvDump:
                     delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged_row
                 ),
                 arrow_csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
+                    column_types=dict.fromkeys(names, pa.binary()),
                     null_values=cells.NULLS,
                     strings_can_be_null=True,
                     include_columns=names if only is None else [names[only]],
                 ),
             )
+            for block in blocks:
+                yield pa.record_batch([_as_text(column) for column in block.columns], names=block.schema.names)
 
     @cached_property
     def _layout(self) -> "_Layout":
@@ -196,8 +197,6 @@ class CsvDump:
         except OSError as error:
             raise BadInput(f"{self.label} is cut short or damaged ({error}). Download it again.") from None
         except (pa.ArrowInvalid, UnicodeError) as error:
-            if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
-                raise BadInput(f"{self.label} is not UTF-8 text. Save it as CSV UTF-8.") from None
             raise BadInput(
                 f"{self.label} is cut short, or has a row that does not fit its header ({error}). "
                 "Correct that row, or download the report again."
@@ -222,24 +221,27 @@ class _Layout:
 
 
 def _find_header(head: bytes) -> _Layout | None:
-    """The first line on which one of the delimiters parts two prefixed names. Titles may stand above it."""
     encoding = json.detect_encoding(head)
-    lines = re.split(r"\r\n|\r|\n", head.decode(encoding, errors="replace").replace("\0", ""))
-    for number, line in enumerate(lines, 1):
-        if len(line) > csv.field_size_limit() or not _PREFIX.search(line):
-            continue
-        for delimiter in _DELIMITERS:
-            titles = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            if sum(bool(_PREFIX.match(title)) for title in titles) > 1:
-                return _Layout(
-                    encoding=encoding.removesuffix("-sig"),
-                    delimiter=delimiter,
-                    header=[title.strip() for title in titles],
-                    header_line=number,
-                    header_only=len(head) < _HEAD_BYTES and not "".join(lines[number:]).strip(),
-                    padded=f"{delimiter} " in line or f" {delimiter}" in line,
-                )
-    return None
+    text = head.decode(encoding, errors="windows" if encoding.startswith("utf-8") else "replace")
+    header = find_header(text, lambda titles: sum(bool(_PREFIX.match(title)) for title in titles) > 1)
+    if header is None:
+        return None
+    line, *below = re.split(r"\r\n|\r|\n", text)[header.rows_above :]
+    return _Layout(
+        encoding=encoding.removesuffix("-sig"),
+        delimiter=header.separator,
+        header=header.columns,
+        header_line=header.rows_above + 1,
+        header_only=len(head) < _HEAD_BYTES and not "".join(below).strip(),
+        padded=f"{header.separator} " in line or f" {header.separator}" in line,
+    )
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowInvalid:
+        return pa.array([cell and cell.decode(errors="windows") for cell in column.to_pylist()], pa.string())
 
 
 def _name_and_role(title: str) -> tuple[str, Role]:

@@ -28,7 +28,7 @@ def fetch(api, report=BUILT_IN["daily"], **settings):
         async with AdManagerClient(block) as client:
             return [page async for page in client.pages(report.api_definition(), FIRST, LAST)]
 
-    return [row for page in asyncio.run(pages()) for row in parse_page(page.body, report.fields(), "USD").to_pylist()]
+    return [row for page in asyncio.run(pages()) for row in parse_page(page, report.fields(), "USD").to_pylist()]
 
 
 def test_googles_client_sends_the_same_requests_and_gets_the_same_rows(api):

@@ -51,6 +51,7 @@ SAME = {
     "header again": CLEAN + HEADER,
     "Excel's UTF-8": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "Excel's Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "Excel's plain CSV": CLEAN.encode("cp1252"),
     "German": respelled(
         (",", ";"), ("0.", "0,"), ("24400", "24.400"), ("2026-11-02", "02.11.2026"), ("2026-11-13", "13.11.2026")
     ),
@@ -74,7 +75,6 @@ REFUSED = {
     "does not fit its header": CLEAN[:-14],
     "Export the report as CSV_DUMP": "Date,Ad unit,Total revenue ($)\n11/2/26,Home,0.11\n",
     "is empty": "",
-    "not UTF-8": CLEAN.encode("cp1252"),
     "in EUR, not USD": respelled(("105034", "€ 105034")),
     "past the limit": respelled(("105034", "1" + "0" * 18)),
     "is not a number": respelled(("24400", "#REF!")),

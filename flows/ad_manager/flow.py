@@ -1,0 +1,109 @@
+"""Google Ad Manager reports into `ad_manager_<report>`."""
+
+import re
+from datetime import date
+
+from msgspec.structs import replace
+
+from blocks.ad_manager import AdManager
+from blocks.errors import BadInput
+from blocks.remote_host import RemoteHost
+from blocks.variables import AD_MANAGER_REPORTS
+from flows.ad_manager import history, ways
+from flows.ad_manager.daily import sync_days
+from flows.ad_manager.reports import BUILT_IN, Report, checked_name, parse_reports
+from flows.ad_manager.restatements import restatements
+from flows.ad_manager.tables import table_name
+from flows.engine.pipeline import pipeline
+from flows.engine.run import Run
+from flows.engine.text_tables import read_text
+
+
+@pipeline
+async def ad_manager(
+    run: Run,
+    *,
+    report: str = "daily",
+    start: date | None = None,
+    end: date | None = None,
+    files: list[str] | None = None,
+    definitions: str | None = None,
+    currency: str | None = None,
+    date_format: str | None = None,
+    settle_days: int = 15,
+    window_days: int | None = None,
+    network: str | None = None,
+    host: str | None = None,
+) -> None:
+    """Load a Google Ad Manager report day by day: from the REST API, from a script on another machine, or from files.
+
+    Args:
+        report: The report's name. Its table is ad_manager_<report>.
+        start: The first day. Without --start and --end, a run takes the recent days that are due.
+        end: The last day, included.
+        files: A CSV_DUMP report, plain or gzip, whose days fill those that are missing. Repeat it for more.
+        definitions: Report definitions, as a file's path or YAML text, if not the Variable `ad_manager_reports`.
+        currency: The code of the report's currency, such as USD, if not the definition's or the network's.
+        date_format: How files spell their dates, such as %d/%m/%Y, when the dates themselves leave a doubt.
+        settle_days: For how many days after its end Ad Manager may still restate a day.
+        window_days: The most days to ask for at once: 31 from the API and 1 from a script, if not given.
+        network: The name of the Ad Manager Block, if not `ad-manager`.
+        host: The name of the remote host's Block, if not `report-host`.
+    """
+    span = (start or date.min, end or date.max)
+    if span[0] > span[1]:
+        raise BadInput(f"--start {start} is after --end {end}.")
+    if not 0 <= settle_days <= 3660 or not (window_days is None or 1 <= window_days <= 3660):
+        raise BadInput("--settle-days must be from 0 to 3660, and --window-days from 1 to 3660.")
+    if currency and not re.fullmatch("[A-Za-z]{3}", currency):
+        raise BadInput(f"--currency {currency} is not a three-letter code, such as USD.")
+    name = checked_name(report)
+
+    if run.options.rebuild:
+        if files:
+            raise BadInput("--rebuild reads only the lake. Leave out --file, or use --refresh instead.")
+        outcomes = await history.rebuild(run, name, span)
+    else:
+        definition = await _definition(run, name, definitions, needed=not files)
+        settings = _demo_settings(run) if run.options.demo else await run.block(AdManager, network)
+        definition = replace(definition, currency=currency.upper() if currency else definition.currency)
+        if files or definition.script:
+            definition = replace(definition, currency=definition.currency or settings.currency_code)
+        if files:
+            outcomes = await history.sync_files(run, name, definition, files, span, date_format)
+        elif not definition.script:
+            way = await ways.through_api(run, definition, settings, window_days)
+            outcomes = await sync_days(run, name, way, start, end, settle_days)
+        elif run.options.demo:
+            raise BadInput(f"The report {name} runs a script on a real machine, and --demo has no stand-in for that.")
+        else:
+            way = ways.through_script(
+                definition, await run.block(RemoteHost, host), settings.time_zone, window_days, date_format
+            )
+            outcomes = await sync_days(run, name, way, start, end, settle_days)
+
+    run.report.table("Restated days", restatements(outcomes))
+    if any(outcome.load for outcome in outcomes):
+        query = f"SELECT * FROM {run.warehouse.relation(table_name(name))} ORDER BY date DESC LIMIT 20"
+        run.report.note(f"To see the rows: {run.warehouse.how_to_query(query)}")
+
+
+async def _definition(run: Run, name: str, given: str | None, *, needed: bool) -> Report:
+    """Files need no definition: their header is one."""
+    text = given or await run.variable(AD_MANAGER_REPORTS)
+    is_yaml = re.search(r"^\s*\{|:\s", text)
+    origin = text if not is_yaml else "--definitions" if given else f"The Variable {AD_MANAGER_REPORTS.name}"
+    reports = BUILT_IN | parse_reports((text if is_yaml else read_text(text, run.lake)).encode(), origin)
+    if needed and name not in reports:
+        raise BadInput(
+            f"There is no report named {name}, only {', '.join(reports)}. Define it with --definitions FILE."
+        )
+    return reports.get(name, Report())
+
+
+def _demo_settings(run: Run) -> AdManager:
+    from flows.demo.ad_manager import NETWORK_CODE, AdManagerStandIn
+    from flows.demo.server import serve
+
+    url = run.exits.enter_context(serve(AdManagerStandIn().app()))
+    return AdManager(url=url, network_code=NETWORK_CODE, requests_per_second=0)

@@ -1,0 +1,131 @@
+"""Bring in days from report files, and build a table again from the lake."""
+
+import asyncio
+import filecmp
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from datetime import date
+from pathlib import Path
+
+from blocks.errors import BadInput
+from blocks.sql import literal, quote
+from blocks.warehouse import Partition, Warehouse
+from flows.ad_manager import days
+from flows.ad_manager.csv_dump import CsvDump
+from flows.ad_manager.fields import DAY, Field
+from flows.ad_manager.reports import Report
+from flows.ad_manager.rows import Reading, file_label, parse
+from flows.ad_manager.tables import report_table, table_name, unfilled
+from flows.engine import layout
+from flows.engine.landings import Landing, manifests_under
+from flows.engine.outcomes import Outcome
+from flows.engine.run import Run
+from flows.engine.source import Request, Source
+from flows.engine.sync import sync
+
+
+async def sync_files(
+    run: Run, name: str, report: Report, places: Sequence[str], span: tuple[date, date], date_format: str | None
+) -> list[Outcome]:
+    """Fill the missing days within `span`, or with --refresh replace them too."""
+    declared = report.fields()
+    dumps = [CsvDump(path, str(path), declared, report.types, date_format) for path in _distinct(places)]
+    for dump in dumps:
+        if not await asyncio.to_thread(dump.days):
+            raise BadInput(f"{dump.label} has a header and no rows, so nothing was loaded.")
+    offered = {day for dump in dumps for day in dump.days() if span[0] <= day <= span[1]}
+    if not offered:
+        raise BadInput(f"No day is within --start and --end. The files hold {days.spans(_days_of(dumps))[:200]}.")
+    with run.warehouse.session():
+        table = report_table(name, _fields_of(dumps), run.warehouse)
+        stored = run.warehouse.columns(table.name) or {}
+        present = _days_with_rows(run.warehouse, table.name, offered) if stored else set()
+    for dump in dumps:
+        if stored and not any(field.column in stored for field in dump.fields if field.role == "metric"):
+            raise BadInput(
+                f"{dump.label} shares no metric with {table.name}, so it is another report. "
+                "Give it a table of its own with --report NAME."
+            )
+        if missing := unfilled(table, dump.fields):
+            run.report.warn(f"{dump.label} has no {', '.join(missing)}: its days have NULL there.")
+    if not run.options.refresh and (left := offered & present):
+        run.report.note(f"Left alone, as they already have rows: {days.spans(left)}. --refresh replaces them.")
+        offered -= left
+
+    # Files that share a day are read together, to see whether they are its parts.
+    apart = sum(len(dump.days()) for dump in dumps) == len(_days_of(dumps))
+    groups = [[dump] for dump in dumps] if apart else [dumps]
+    group_of = {day: group for group in groups for day in _days_of(group)}
+
+    def requests(due: Sequence[Partition]) -> Iterator[Request]:
+        for group in groups:
+            held = _days_of(group)
+            if taken := [partition for partition in due if partition.values[0] in held]:
+                skipped = sorted(held - {partition.values[0] for partition in taken})
+                reading = Reading("file", _fields_of(group), report.currency, date_format, skipped)
+                yield Request(group[0].path.name, taken, reading.params())
+
+    async def fetch(landing: Landing) -> None:
+        await asyncio.to_thread(_keep, landing, group_of[landing.request.partitions[0].values[0]])
+
+    stamps = [[dump.label, (stat := dump.path.stat()).st_size, stat.st_mtime_ns] for dump in dumps]
+    source = Source(
+        table,
+        [Partition.of(day) for day in sorted(offered)],
+        fetch,
+        parse,
+        requests,
+        request_settings=[stamps, report.currency, date_format],
+        concurrency=2,
+        tag="ad-manager-files",
+    )
+    return await sync(run, source)
+
+
+async def rebuild(run: Run, name: str, span: tuple[date, date]) -> list[Outcome]:
+    """The landings tell the columns, so this needs no definition, and no call to learn the network's day."""
+    manifests = manifests_under(run.lake, layout.folder(layout.RAW, table_name(name)))
+    fields = [field for m in sorted(manifests, key=lambda m: m.as_of) for field in Reading.of(m.params).fields]
+    landed = {date.fromisoformat(id) for manifest in manifests for id in manifest.request_fingerprints}
+    landed |= {date.fromisoformat(id) for id in run.warehouse.states(table_name(name))}
+    wanted = [Partition.of(day) for day in sorted(landed) if span[0] <= day <= span[1]]
+    if not (fields and wanted):
+        raise BadInput(f"The lake has no raw files of the report {name} to rebuild those days from.")
+
+    async def fetch(landing: Landing) -> None:
+        raise AssertionError("A rebuild fetches nothing.")
+
+    return await sync(run, Source(report_table(name, fields, run.warehouse), wanted, fetch, parse, concurrency=2))
+
+
+def _distinct(places: Sequence[str]) -> list[Path]:
+    """The files, less any that is a copy of another."""
+    paths: list[Path] = []
+    for path in (Path(place).expanduser() for place in places):
+        if not path.is_file():
+            raise BadInput(f"There is no file {path}.")
+        if not any(filecmp.cmp(path, other, shallow=False) for other in paths):
+            paths.append(path)
+    return paths
+
+
+def _days_of(dumps: Sequence[CsvDump]) -> set[date]:
+    return {day for dump in dumps for day in dump.days()}
+
+
+def _fields_of(dumps: Sequence[CsvDump]) -> list[Field]:
+    return sorted(dict.fromkeys(field for dump in dumps for field in dump.fields), key=lambda field: field.role)
+
+
+def _days_with_rows(warehouse: Warehouse, table: str, among: Collection[date]) -> set[date]:
+    day, dialect = quote(DAY.column, warehouse.dialect), warehouse.dialect
+    within = f"{day} BETWEEN {literal(min(among), dialect)} AND {literal(max(among), dialect)}"
+    return {
+        row[0] for row in warehouse.query(f"SELECT DISTINCT {day} FROM {warehouse.relation(table)} WHERE {within}").rows
+    }
+
+
+def _keep(landing: Landing, dumps: Sequence[CsvDump]) -> None:
+    for number, dump in enumerate(dumps):
+        with landing.keeping(file_label(number, dump.path.name)) as path:
+            shutil.copyfile(dump.path, path)

@@ -1,0 +1,92 @@
+"""The two ways to ask for a window of days: the REST API, and a script on the report host."""
+
+import asyncio
+import shutil
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import date, tzinfo
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from isal import igzip
+
+from blocks.ad_manager import AdManager, AdManagerClient
+from blocks.errors import BadInput
+from blocks.remote_host import RemoteFile, RemoteHost, RemoteJob
+from flows.ad_manager import command
+from flows.ad_manager.reports import Report
+from flows.ad_manager.rows import Reading, file_label
+from flows.engine.landings import Landing
+from flows.engine.run import Run
+
+API_WINDOW_DAYS = 31
+
+
+@dataclass(frozen=True)
+class Way:
+    """`question` is all that shapes the reply, apart from the days and the reading."""
+
+    reading: Reading
+    question: Any
+    fetch: Callable[[Landing, date, date], Awaitable[None]]
+    zone: tzinfo
+    window_days: int
+    concurrency: int
+
+
+async def through_api(run: Run, report: Report, settings: AdManager, window_days: int | None) -> Way:
+    definition = report.api_definition()
+    client = await run.connect(AdManagerClient(settings))
+    network = await run.io(client.network())
+
+    async def fetch(landing: Landing, first: date, last: date) -> None:
+        number = 0
+        async for page in client.pages(definition, first, last):
+            number += 1
+            await landing.keep(f"page{number}.json.gz", await asyncio.to_thread(igzip.compress, page, 1))
+
+    return Way(
+        Reading("api", report.fields(), report.currency or network.currency_code),
+        [settings.network_code, definition],
+        fetch,
+        ZoneInfo(network.time_zone),
+        window_days or API_WINDOW_DAYS,
+        settings.concurrency,
+    )
+
+
+def through_script(
+    report: Report, host: RemoteHost, time_zone: str | None, window_days: int | None, date_format: str | None
+) -> Way:
+    script = report.script
+    assert script
+    if not command.takes_windows(script.command) and (window_days or 1) > 1:
+        raise BadInput("--window-days needs both {start} and {end} in the script's command.")
+    if not time_zone:
+        raise BadInput(
+            "A script cannot tell when the network's day ends. Set time_zone in the ad-manager Block, "
+            "or LAKEWARD_AD_MANAGER_TIME_ZONE, to a name such as America/New_York."
+        )
+
+    async def fetch(landing: Landing, first: date, last: date) -> None:
+        job = RemoteJob(lambda folder: command.render(script.command, first, last, folder), script.files, script.user)
+        with TemporaryDirectory(prefix="lakeward-") as folder:
+            await asyncio.to_thread(_keep, landing, await host.run(job, Path(folder)))
+
+    return Way(
+        Reading("script", report.fields(), report.currency, date_format),
+        [script.command, script.files],
+        fetch,
+        ZoneInfo(time_zone),
+        # A day at a time, because a script's failure does not say which day is at fault.
+        window_days or 1,
+        1 if script.files.startswith(("/", "~")) else host.concurrency,
+    )
+
+
+def _keep(landing: Landing, files: list[RemoteFile]) -> None:
+    for number, file in enumerate(files):
+        with landing.keeping(file_label(number, file.name)) as path:
+            shutil.move(file.path, path)
