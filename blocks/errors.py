@@ -2,6 +2,7 @@
 
 LakewardError       one request, partition or table failed; the others go on (exit status 1)
 ├── BadInput        an argument, file or setting is wrong (exit status 2)
+│   └── MissingBlock
 ├── Fatal           no further request can succeed, so the rest are not tried
 └── Transient       worth another attempt
 """
@@ -13,6 +14,10 @@ class LakewardError(Exception):
 
 class BadInput(LakewardError):
     """An argument, file or setting is wrong."""
+
+
+class MissingBlock(BadInput):
+    """A Block that was named is not saved."""
 
 
 class Fatal(LakewardError):

@@ -1,0 +1,82 @@
+"""A lake in a local folder."""
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from blocks.lake.base import Lake, MissingFile, checked
+
+# Files are written here and then renamed, so that nobody sees half of one.
+UNFINISHED = ".unfinished"
+
+
+class LocalLake(Lake):
+    def __init__(self, path: Path) -> None:
+        self._root = self.local_path = path.expanduser().absolute()
+        self.location = str(self._root)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        target, draft = self.uri(name), self.uri(f"{UNFINISHED}/{uuid.uuid4().hex}")
+        _create(draft).close()
+        try:
+            yield Path(draft)
+            _move(draft, target)
+        except BaseException:
+            Path(draft).unlink(missing_ok=True)
+            raise
+
+    @contextmanager
+    def reading(self, names: Sequence[str]) -> Iterator[list[Path]]:
+        paths = [Path(self.uri(name)) for name in names]
+        for path in paths:
+            if not path.is_file():
+                raise MissingFile(f"The lake file {path} is missing.")
+        yield paths
+
+    async def put(self, name: str, data: bytes) -> None:
+        # A write to the page cache is quicker than handing it to a thread.
+        with _create(self.uri(name)) as file:
+            file.write(data)
+
+    def list(self, folder: str) -> dict[str, float]:
+        found, folders = {}, [checked(folder.rstrip("/"))]
+        while folders:
+            current = folders.pop()
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.uri(current)) as entries:
+                for entry in entries:
+                    if entry.is_dir():
+                        folders.append(f"{current}/{entry.name}")
+                    else:
+                        with suppress(FileNotFoundError):
+                            found[f"{current}/{entry.name}"] = entry.stat().st_mtime
+        return found
+
+    def delete(self, names: Iterable[str]) -> None:
+        folders = set()
+        for name in names:
+            Path(self.uri(name)).unlink(missing_ok=True)
+            if name.count("/") > 2:
+                folders.add(Path(self.uri(name)).parent)
+        for folder in folders:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def _create(path: str) -> BinaryIO:
+    try:
+        return open(path, "wb")  # noqa: PTH123
+    except FileNotFoundError:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        return Path(path).open("wb")
+
+
+def _move(source: str, target: str) -> None:
+    try:
+        os.replace(source, target)  # noqa: PTH105
+    except FileNotFoundError:
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        Path(source).replace(target)

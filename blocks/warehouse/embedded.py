@@ -1,0 +1,236 @@
+"""A warehouse in a DuckDB file."""
+
+import glob
+import logging
+import re
+import shlex
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import tenacity
+from filelock import FileLock
+
+from blocks.errors import Fatal, LakewardError
+from blocks.lake import Lake
+from blocks.sql import Rows, literals, quote
+from blocks.warehouse.base import Warehouse
+from blocks.warehouse.ledger import LEDGER, Load, ledger_rows
+from blocks.warehouse.tables import Table
+
+_CONFIG: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    # BI tools whose driver is still DuckDB 1.x can then open the file.
+    "storage_compatibility_version": "v1.4.0",
+    # Otherwise an unknown table name is looked up among this module's variables.
+    "python_enable_replacements": False,
+}
+# Past this, a load spills to disk, so that memory does not grow with the table.
+LOAD_MEMORY = "400MB"
+
+_TYPES = {
+    pa.string(): "VARCHAR",
+    pa.binary(): "BLOB",
+    pa.bool_(): "BOOLEAN",
+    pa.int16(): "SMALLINT",
+    pa.int32(): "INTEGER",
+    pa.int64(): "BIGINT",
+    pa.float32(): "FLOAT",
+    pa.float64(): "DOUBLE",
+    pa.date32(): "DATE",
+    pa.time64("us"): "TIME",
+    pa.timestamp("us"): "TIMESTAMP",
+    pa.timestamp("us", "UTC"): "TIMESTAMP WITH TIME ZONE",
+}
+
+
+class EmbeddedWarehouse(Warehouse):
+    """DuckDB lets one process at a time write to a file, so it is open only during a session."""
+
+    dialect = "duckdb"
+
+    def __init__(self, path: Path, wait_seconds: float = 60) -> None:
+        self._path = self.local_path = path.expanduser().absolute()
+        self.location = str(self._path)
+        self._wait_seconds = wait_seconds
+        self._threads = threading.RLock()
+        self._exits: ExitStack | None = None
+        self._connection: duckdb.DuckDBPyConnection | None = None
+        self._writable = False
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        with self._threads:
+            if self._exits is not None:
+                yield
+                return
+            with ExitStack() as self._exits:
+                try:
+                    yield
+                finally:
+                    self._disconnect()
+                    self._exits = None
+
+    @contextmanager
+    def _connected(self, *, write: bool) -> Iterator[duckdb.DuckDBPyConnection]:
+        """The session's connection: read-only until something is written, so that reading creates nothing."""
+        with self.session():
+            try:
+                if self._connection is None or (write and not self._writable):
+                    self._connect(write)
+                assert self._connection
+                yield self._connection
+            except duckdb.Error as error:
+                raise LakewardError(str(error).split("\n\nLINE ")[0].strip()) from None
+
+    def _connect(self, write: bool) -> None:
+        assert self._exits is not None
+        self._disconnect()
+        if write or self._path.exists():
+            # Our own runs queue for as long as it takes; only another program's hold has a deadline.
+            self._exits.enter_context(FileLock(f"{self._path}.lock", is_singleton=True))
+            self._connection = self._open_file(write)
+        else:
+            self._connection = duckdb.connect(config=_CONFIG)
+        self._writable = write
+        self._connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+    def _open_file(self, write: bool) -> duckdb.DuckDBPyConnection:
+        def is_held(error: BaseException) -> bool:
+            return "Could not set lock" in str(error) or isinstance(error, duckdb.ConnectionException)
+
+        def announce(state: tenacity.RetryCallState) -> None:
+            if state.attempt_number == 1:
+                logging.getLogger("prefect.lakeward").warning("Waiting for another program to close %s", self._path)
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(is_held),
+            stop=tenacity.stop_after_delay(self._wait_seconds),
+            wait=tenacity.wait_fixed(0.2),
+            before_sleep=announce,
+            reraise=True,
+        )
+        try:
+            if write and not self._path.exists():
+                self._create_file()
+            return retrying(duckdb.connect, self._path, read_only=not write, config=_CONFIG)
+        except duckdb.Error as error:
+            if not is_held(error):
+                raise Fatal(f"The warehouse {self._path} cannot be opened: {error}") from None
+            holder = re.search(r"held in (.*?\(PID \d+\))", str(error))
+            raise Fatal(
+                f"{self._path} is still open in {holder[1] if holder else 'this process'} after "
+                f"{self._wait_seconds:g} s. Close it and run again: what was fetched is kept."
+            ) from None
+
+    def _create_file(self) -> None:
+        # Made aside and renamed: a kill or a full disk during creation would leave a file that never opens.
+        draft = Path(f"{self._path}.new")
+        draft.unlink(missing_ok=True)
+        duckdb.connect(draft, config=_CONFIG).close()
+        draft.replace(self._path)
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    @contextmanager
+    def _transaction(self, *, write: bool) -> Iterator[duckdb.DuckDBPyConnection]:
+        with self._connected(write=write) as connection:
+            connection.execute("BEGIN" if write else "BEGIN TRANSACTION READ ONLY")
+            try:
+                yield connection
+            except BaseException:
+                connection.execute("ROLLBACK")
+                raise
+            connection.execute("COMMIT")
+
+    def query(self, sql: str, max_rows: int | None = None) -> Rows:
+        with self._transaction(write=False) as connection:
+            result = connection.execute(sql)
+            columns = [column[0] for column in result.description]
+            return Rows(columns, result.fetchall() if max_rows is None else result.fetchmany(max_rows))
+
+    def relation(self, name: str) -> str:
+        return quote(name, self.dialect)
+
+    def sql_type(self, kind: pa.DataType) -> str:
+        if pa.types.is_list(kind):
+            return f"{self.sql_type(kind.value_type)}[]"
+        if pa.types.is_decimal128(kind):
+            return f"DECIMAL({kind.precision},{kind.scale})"
+        if kind not in _TYPES:
+            raise LakewardError(f"The type {kind} cannot be stored. Use one of {', '.join(map(str, _TYPES))}.")
+        return _TYPES[kind]
+
+    def columns(self, name: str) -> dict[str, str] | None:
+        with self._connected(write=False) as connection:
+            try:
+                # The schema is named, or a missing table called `x.csv` would be read as that file.
+                found = connection.table_function("pragma_table_info", [f"main.{self.relation(name)}"]).fetchall()
+            except duckdb.CatalogException:
+                return None
+        return {column: kind for _, column, kind, *_ in found}
+
+    def append(self, table: Table, rows: pa.Table) -> None:
+        with self._connected(write=True) as connection:
+            self.prepare(table)
+            self._insert(connection, table, rows)
+
+    def _insert(self, connection: duckdb.DuckDBPyConnection, table: Table, rows: pa.Table) -> None:
+        # As a bare stream: given a pyarrow object, DuckDB would first import pyarrow.dataset.
+        connection.register("_appended", _ArrowStream(rows))
+        connection.execute(f"INSERT INTO {self.relation(table.name)} BY NAME SELECT * FROM _appended")
+        connection.unregister("_appended")
+
+    def replace_view(self, name: str, sql: str) -> None:
+        with self._connected(write=True) as connection:
+            connection.execute(f"CREATE OR REPLACE VIEW {self.relation(name)} AS {sql}")
+
+    def how_to_query(self, sql: str) -> str:
+        code = "import duckdb, sys; duckdb.connect(sys.argv[1], read_only=True).sql(sys.argv[2]).show()"
+        python, path = (_short(Path(place)) for place in (sys.executable, self._path))
+        return shlex.join([python, "-c", code, path, sql])
+
+    def _create(self, table: Table) -> None:
+        columns = ", ".join(map(self._definition, table.stored_schema))
+        with self._connected(write=True) as connection:
+            connection.execute(f"CREATE TABLE {self.relation(table.name)} ({columns})")
+
+    def _add_columns(self, table: Table, fields: Sequence[pa.Field]) -> None:
+        with self._transaction(write=True) as connection:
+            for field in fields:
+                connection.execute(f"ALTER TABLE {self.relation(table.name)} ADD COLUMN {self._definition(field)}")
+
+    def _definition(self, field: pa.Field) -> str:
+        return f"{quote(field.name, self.dialect)} {self.sql_type(field.type)}"
+
+    @contextmanager
+    def _staging(self, table: Table, lake: Lake, files: Sequence[str]) -> Iterator[str]:
+        # DuckDB reads the files where they are, so the rows are copied once, straight into the table.
+        with lake.reading(files) as paths, self._connected(write=True) as connection:
+            listed = ", ".join(literals([glob.escape(str(path)) for path in paths], self.dialect))
+            connection.execute(f"SET memory_limit = '{LOAD_MEMORY}'; SET preserve_insertion_order = false")
+            yield f"(SELECT * FROM read_parquet([{listed}], hive_partitioning = false))"
+
+    def _commit(self, table: Table, statements: Sequence[str], loads: Sequence[Load]) -> bool:
+        # No rival can have got in: the session has held the file since it read the ledger.
+        with self._transaction(write=True) as connection:
+            for statement in statements:
+                connection.execute(statement)
+            self._insert(connection, LEDGER, ledger_rows(loads))
+        return True
+
+
+class _ArrowStream:
+    def __init__(self, rows: pa.Table) -> None:
+        self.__arrow_c_stream__ = rows.__arrow_c_stream__
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

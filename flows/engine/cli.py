@@ -1,0 +1,68 @@
+"""`python -m flows.<name>`."""
+
+import gc
+import importlib
+import os
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from flows.engine.arguments import build_parser, read_signature
+
+
+def main(package: str | None) -> NoReturn:
+    """Run the flow in the package's `flow.py`. Call it as `main(__package__)` from the package's `__main__.py`."""
+    signature = read_signature(Path(sys.modules[str(package)].__path__[0], "flow.py"))
+    parameters = vars(build_parser(f"python -m {package}", signature).parse_intermixed_args())
+    # Importing Prefect makes a million objects that never die; collecting among them takes longer than the import.
+    gc.disable()
+    from flows.engine import local_prefect
+
+    local_prefect.tune()
+    flow = getattr(importlib.import_module(f"{package}.flow"), signature.name)
+    _exit(_run(flow, parameters))
+
+
+def _run(flow: Any, parameters: dict[str, Any]) -> int:
+    import asyncio
+
+    import httpx
+    from prefect.exceptions import ParameterTypeError, TerminationSignal
+
+    from flows.engine import local_prefect
+    from flows.engine.report import Report, RunFailed
+
+    async def run() -> Any:
+        local_prefect.quieten()
+        await local_prefect.migrate()
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 100)
+        gc.enable()
+        state = await flow(**parameters, return_state=True)
+        return await state.result(raise_on_failure=False, fetch=True)
+
+    try:
+        flow.validate_parameters(parameters)
+        result = asyncio.run(run())
+    except ParameterTypeError as error:
+        print(error, file=sys.stderr)
+        return 2
+    except (KeyboardInterrupt, TerminationSignal):
+        print("Stopped. What was fetched is kept: run again to go on.", file=sys.stderr)
+        return 130
+    except (httpx.HTTPError, RuntimeError) as error:
+        if not (result := local_prefect.server_trouble(error)):
+            raise
+    if isinstance(result, Report | RunFailed):
+        report = result if isinstance(result, Report) else result.report
+        print(report.as_text(), file=sys.stderr if report.is_bad_input else sys.stdout)
+        return 2 if report.is_bad_input else 1 if report.problems else 0
+    print(f"Error: {local_prefect.server_trouble(result) or result}", file=sys.stderr)
+    return 1
+
+
+def _exit(status: int) -> NoReturn:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # Everything is closed and Prefect has sent its logs; taking the interpreter apart would only cost time.
+    os._exit(status)

@@ -1,0 +1,31 @@
+"""The parameters that flows have in common. This imports nothing heavy, because `--help` reads it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+def _option(default: Any, description: str) -> Any:
+    return field(default=default, metadata={"description": description})
+
+
+@dataclass(frozen=True)
+class StorageOptions:
+    """What every flow takes."""
+
+    data_dir: str | None = _option(None, "Use the lake DIR/lake and the warehouse DIR/warehouse.duckdb.")
+    lake: str | None = _option(None, "The name of the lake's Block, if not `data-lake`.")
+    warehouse: str | None = _option(None, "The name of the warehouse's Block, if not `warehouse`.")
+    demo: bool = _option(False, "Use sample data from local stand-ins, in a folder of its own.")
+    dry_run: bool = _option(False, "Say what would be done, and change nothing.")
+
+
+@dataclass(frozen=True)
+class Options(StorageOptions):
+    """What every pipeline takes."""
+
+    refresh: bool = _option(False, "Fetch again what the ledger calls done.")
+    rebuild: bool = _option(False, "Build the tables again from the lake's raw files, with no call to the source.")
+    allow_empty: bool = _option(False, "Let a reply remove rows even though the source does not confirm they are gone.")
+    checks: str | None = _option(None, "A check suite, as a file's path or YAML text, that partitions must pass.")

@@ -1,0 +1,158 @@
+"""Typed rows in the lake: Parquet files in which each row knows its partition and when it was read."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+import pyarrow as pa
+
+from blocks.errors import LakewardError
+from blocks.lake import Lake
+from blocks.warehouse import INSTANT, Partition, Table
+from blocks.warehouse.tables import AS_OF, PARTITION
+from flows.engine.labels import Labeller
+
+# DuckDB's own row group size, so that it can load each of ours on one thread without regrouping.
+GROUP_ROWS = 122_880
+GROUP_BYTES = 32 * 2**20
+PART_BYTES = 512 * 2**20
+
+
+@dataclass(frozen=True)
+class Written:
+    """Row counts by partition id, and the files that hold the rows once their `Parts` is closed."""
+
+    counts: Counter[str]
+    files: list[str]
+
+
+class Parts:
+    """Writes numbered files in a thread of its own, so that reading and writing overlap. Use from one thread."""
+
+    def __init__(self, lake: Lake, table: Table, name_part: Callable[[int], str]) -> None:
+        self._lake, self._table, self._name_part = lake, table, name_part
+        self._files: list[str] = []
+        self._group: list[pa.RecordBatch] = []
+        self._group_rows = self._group_bytes = self._part_bytes = 0
+        self._thread = ThreadPoolExecutor(1, "parquet")
+        self._in_flight: Future[None] | None = None
+        self._part = ExitStack()
+        self._writer: Any = None
+
+    def add(self, batches: Iterable[pa.RecordBatch]) -> Written:
+        """Add rows that `labelled` made."""
+        counts: Counter[str] = Counter()
+        for batch in batches:
+            counts.update(_counts(batch.column(PARTITION)))
+            self._group.append(batch)
+            self._group_rows += batch.num_rows
+            self._group_bytes += batch.get_total_buffer_size()
+            if self._group_rows >= GROUP_ROWS or self._group_bytes >= GROUP_BYTES:
+                self._flush()
+        return Written(counts, self._files)
+
+    def _flush(self) -> None:
+        group, self._group, self._group_rows, self._group_bytes = self._group, [], 0, 0
+        if self._in_flight:
+            self._in_flight.result()
+        if group:
+            self._in_flight = self._thread.submit(self._write, group)
+
+    def _write(self, group: list[pa.RecordBatch]) -> None:
+        import pyarrow.parquet as pq
+
+        rows = pa.Table.from_batches(group).unify_dictionaries()
+        if self._writer is None:
+            self._files.append(self._name_part(len(self._files)))
+            path = self._part.enter_context(self._lake.writing(self._files[-1]))
+            self._writer = self._part.enter_context(
+                pq.ParquetWriter(path, rows.schema, store_schema=False, use_dictionary=_repetitive(rows))
+            )
+        self._writer.write_table(rows, row_group_size=2 * GROUP_ROWS)
+        self._part_bytes += rows.nbytes
+        if self._part_bytes >= PART_BYTES:
+            self._part.close()
+            self._writer, self._part_bytes = None, 0
+
+    def close(self) -> None:
+        with self._part, self._thread:
+            self._flush()
+            if self._in_flight:
+                self._in_flight.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *error: Any) -> None:
+        if error_type is None:
+            self.close()
+        else:
+            self._thread.shutdown()
+            self._part.__exit__(error_type, *error)
+
+
+def labelled(
+    table: Table,
+    batches: Iterable[pa.RecordBatch],
+    partitions: Sequence[Partition],
+    as_of: datetime,
+    only: Collection[str] | None = None,
+) -> Iterator[pa.RecordBatch]:
+    """The rows in the declared types, with the engine's two columns.
+
+    Every row must lie in one of `partitions`. With `only`, the rows of other partition ids are left out.
+    """
+    label = Labeller(table, partitions)
+    ids = pa.array([partition.id for partition in partitions], pa.string())
+    wanted = None if only is None or len(only) == len(ids) else pa.array([p.id in only for p in partitions])
+    read_at = pa.scalar(as_of, INSTANT)
+    for batch in batches:
+        if not batch.num_rows:
+            continue
+        batch = _conformed(batch, table)
+        positions = label(batch)
+        batch = batch.append_column(AS_OF, pa.repeat(read_at, batch.num_rows))
+        batch = batch.append_column(PARTITION, pa.DictionaryArray.from_arrays(positions, ids, safe=False))
+        yield batch if wanted is None else batch.filter(wanted.take(positions))
+
+
+def _conformed(batch: pa.RecordBatch, table: Table) -> pa.RecordBatch:
+    if batch.schema.equals(table.schema):
+        return batch
+    if extra := set(batch.schema.names) - {*table.schema.names, AS_OF, PARTITION}:
+        raise LakewardError(f"The rows have a column {min(extra)!r} that table {table.name} does not declare.")
+    columns = []
+    for field in table.schema:
+        # Rows that were written before a column was added have nothing for it.
+        column = batch.column(field.name) if field.name in batch.schema.names else pa.nulls(batch.num_rows)
+        try:
+            columns.append(column.cast(field.type))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise LakewardError(f"Column {field.name!r} does not fit its type {field.type}: {error}") from None
+    return pa.RecordBatch.from_arrays(columns, schema=table.schema)
+
+
+def _counts(labels: pa.DictionaryArray) -> dict[str, int]:
+    if len(labels.dictionary) == 1:
+        return {labels.dictionary[0].as_py(): len(labels)}
+    positions, counts = labels.indices.value_counts().flatten()
+    return dict(zip(labels.dictionary.take(positions).to_pylist(), counts.to_pylist(), strict=True))
+
+
+def _repetitive(rows: pa.Table) -> list[str]:
+    """Columns that a Parquet dictionary would shrink, going by a sample. Trying it on the others is slow."""
+    sample = rows.slice(0, 2000)
+    flat = (field.name for field in rows.schema if not pa.types.is_nested(field.type))
+    return [name for name in flat if name == PARTITION or len(sample.column(name).unique()) * 2 <= len(sample)]
+
+
+def read_parts(lake: Lake, files: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    import pyarrow.parquet as pq
+
+    for name in files:
+        with lake.reading([name]) as (path,), pq.ParquetFile(path) as file:
+            yield from file.iter_batches()

@@ -1,0 +1,137 @@
+"""What a flow's body gets: storage, settings, time, a report, and a loop for its clients."""
+
+import asyncio
+import itertools
+import os
+import threading
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+from prefect import get_run_logger
+from prefect.context import FlowRunContext
+
+from blocks.configured import Configured
+from blocks.errors import BadInput
+from blocks.lake import DataLake, Lake
+from blocks.variables import Variable
+from blocks.warehouse import DataWarehouse, Warehouse
+from flows.engine import layout
+from flows.engine.intervals import Interval
+from flows.engine.options import Options
+from flows.engine.report import Report
+
+T = TypeVar("T")
+B = TypeVar("B", bound=Configured)
+
+DEMO_FOLDER = "demo-data"
+DEMO_MARK = "SAMPLE-DATA.txt"
+# Cloud Run sets the first, and the worker image the second.
+PASSING_DISK_SIGNS = ("CLOUD_RUN_JOB", "LAKEWARD_PASSING_DISK")
+
+
+class Run:
+    """One run of one flow.
+
+    Attributes:
+        scheduled_at: When the run was meant to start. A late run or a retry gets the same; plan from this.
+        interval: The last whole UTC day before that, unless the pipeline sets its own.
+        exits: Closed when the run ends.
+    """
+
+    def __init__(self, options: Options, lake: Lake, warehouse: Warehouse, report: Report) -> None:
+        self.options, self.lake, self.warehouse, self.report = options, lake, warehouse, report
+        self.started_at = datetime.now(UTC)
+        expected = FlowRunContext.get().flow_run.expected_start_time or self.started_at
+        self.scheduled_at = datetime.fromtimestamp(expected.timestamp(), UTC)
+        self.interval = Interval.before(self.scheduled_at, timedelta(days=1))
+        self.id = layout.new_run_id(self.started_at)
+        self.logger = get_run_logger()
+        self.checks: Any = None
+        self.exits = AsyncExitStack()
+        self.next_number = itertools.count().__next__
+        self._variables: dict[str, Any] = {}
+        self._loop = asyncio.new_event_loop()
+        thread = threading.Thread(target=self._loop.run_forever, name="lakeward-io", daemon=True)
+        thread.start()
+        self.exits.callback(self._loop.close)
+        self.exits.callback(thread.join)
+        self.exits.callback(self._loop.call_soon_threadsafe, self._loop.stop)
+
+    async def block(self, kind: type[B], name: str | None = None) -> B:
+        return await kind.resolve(name)
+
+    async def variable(self, variable: Variable[T]) -> T:
+        """A Variable's value. A demo sees only the defaults."""
+        if variable.name not in self._variables:
+            self._variables[variable.name] = await variable.read(saved=not self.options.demo)
+        value: T = self._variables[variable.name]
+        return value
+
+    async def io(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Await on the one loop that owns the clients. Prefect gives each task a loop of its own."""
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self._loop))
+
+    async def connect(self, client: AbstractAsyncContextManager[T]) -> T:
+        """Enter a client on the I/O loop, until the run ends."""
+        entered = await self.io(client.__aenter__())
+        self.exits.push_async_callback(lambda: self.io(client.__aexit__(None, None, None)))
+        return entered
+
+
+@asynccontextmanager
+async def open_run(options: Options, report: Report | None = None) -> AsyncIterator[Run]:
+    """The run of the Prefect flow that is calling."""
+    if options.refresh and options.rebuild:
+        raise BadInput("--refresh fetches everything again and --rebuild fetches nothing. Give one of them.")
+    lake, warehouse = await _storage(options)
+    run = Run(options, lake, warehouse, report or Report("run"))
+    async with run.exits:
+        if options.checks:
+            from flows.engine.checks import gate
+
+            run.checks = await gate.load(run, options.checks)
+        with warehouse.session():
+            warehouse.check_format()
+        lake.check_format(stamp=not options.dry_run)
+        yield run
+        if options.checks and not run.report.problems:
+            gate.refuse_unused(run.checks)
+
+
+async def _storage(options: Options) -> tuple[Lake, Warehouse]:
+    if (options.data_dir or options.demo) and (options.lake or options.warehouse):
+        raise BadInput("--data-dir and --demo bring their own lake and warehouse. Leave out --lake and --warehouse.")
+    if folder := _demo_folder(options) if options.demo else options.data_dir:
+        lake = DataLake(path=f"{folder}/lake").open()
+        warehouse = DataWarehouse(path=f"{folder}/warehouse.duckdb").open()
+    else:
+        lake = (await DataLake.resolve(options.lake)).open()
+        warehouse = (await DataWarehouse.resolve(options.warehouse)).open()
+    for path in () if options.demo else filter(None, (lake.local_path, warehouse.local_path)):
+        if any(os.environ.get(sign) for sign in PASSING_DISK_SIGNS) and not any(map(_is_mounted, path.parents)):
+            raise BadInput(
+                f"{path} is on this container's own disk, which is lost when the run ends. "
+                "Save `data-lake` and `warehouse` Blocks for GCS and BigQuery, or mount a volume there."
+            )
+        if (path.parent / DEMO_MARK).exists():
+            raise BadInput(f"{path.parent} holds a demo's sample data. Add --demo, or choose another folder.")
+    return lake, warehouse
+
+
+def _is_mounted(folder: Path) -> bool:
+    return folder.parent != folder and folder.is_mount()
+
+
+def _demo_folder(options: Options) -> str:
+    """Sample rows never go into a folder that has real ones."""
+    folder = Path(options.data_dir or DEMO_FOLDER).expanduser()
+    has_data = (folder / "lake").exists() or (folder / "warehouse.duckdb").exists()
+    if has_data and not (folder / DEMO_MARK).exists():
+        folder /= DEMO_FOLDER
+    if not options.dry_run:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / DEMO_MARK).write_text("Lakeward's --demo wrote this folder. Its data is a made-up sample.\n")
+    return str(folder)

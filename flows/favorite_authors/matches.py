@@ -1,0 +1,178 @@
+"""The `author_matches` table: every record that each request found, with its verdict."""
+
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import jmespath
+import msgspec
+import pyarrow as pa
+from jmespath.exceptions import JMESPathError
+from jmespath.parser import ParsedResult
+
+from blocks.errors import BadInput, LakewardError
+from blocks.open_library import AUTHOR_KEY, OpenLibraryClient
+from blocks.warehouse import Partition, Table
+from flows.engine.landings import Landed, Landing
+from flows.engine.source import Parsed, Source, batch_of
+from flows.favorite_authors.matching import SAME, Candidate, Judgement, judge, judge_all
+from flows.favorite_authors.names import read_name
+
+MAX_NAME_LENGTH = 300
+# Raise this when the rules change, so that stored verdicts are made again.
+RULES_VERSION = 1
+
+AUTHOR_MATCHES = Table(
+    "author_matches",
+    pa.schema(
+        {
+            "requested_author": pa.string(),
+            "author_key": pa.string(),
+            "name": pa.string(),
+            "verdict": pa.string(),
+            "score": pa.float64(),
+            "reason": pa.string(),
+            "birth_date": pa.string(),
+            "death_date": pa.string(),
+            "work_count": pa.int64(),
+            "top_work": pa.string(),
+            "alternate_names": pa.list_(pa.string()),
+            "exported_json": pa.string(),
+        }
+    ),
+    key=("requested_author", "author_key"),
+    partition_by=("requested_author",),
+)
+
+AUTHORS_VIEW = """
+    SELECT author_key, name, birth_date, death_date, work_count, top_work, requested_author FROM author_matches
+    WHERE verdict = 'accepted'
+    QUALIFY ROW_NUMBER() OVER (PARTITION BY author_key ORDER BY work_count DESC NULLS LAST, requested_author) = 1
+"""
+
+
+class _Record(msgspec.Struct):
+    key: str
+    name: str | None = None
+    alternate_names: list[str] | None = None
+    birth_date: str | None = None
+    death_date: str | None = None
+    work_count: int | None = None
+    top_work: str | None = None
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(self.key, self.name, self.alternate_names or (), self.work_count)
+
+
+def tidy_requests(names: Sequence[str]) -> list[str]:
+    """The requests without repeats or stray spaces. A key, or an author's address, becomes the bare key."""
+    requests = []
+    for name in filter(None, (" ".join(name.split()) for name in names)):
+        if len(name) > MAX_NAME_LENGTH:
+            raise BadInput(
+                f"{name[:40]!r}... is over the limit of {MAX_NAME_LENGTH} characters. Give one name an item."
+            )
+        if key := re.fullmatch(r"(?i)(?:\S*/)?(OL\d+A)(?:[/.?]\S*)?", name):
+            name = key[1].upper()
+        elif not read_name(name).words:
+            raise BadInput(f"{name!r} is not a name. Give an author's name, or a key such as OL23919A.")
+        requests.append(name)
+    if not requests:
+        raise BadInput("There are no authors to look for. Give names, or fill the Variable favorite_authors.")
+    return list(dict.fromkeys(requests))
+
+
+def compile_expression(expression: str) -> ParsedResult:
+    try:
+        return jmespath.compile(expression)
+    except JMESPathError as error:
+        raise BadInput(f"The expression is not valid JMESPath: {' '.join(str(error).split())}") from None
+
+
+def matches_source(
+    client: OpenLibraryClient, requests: Sequence[str], threshold: float, expression: str, max_age: timedelta
+) -> Source:
+    return Source(
+        AUTHOR_MATCHES,
+        [Partition.of(request) for request in requests],
+        partial(_fetch, client),
+        partial(_parse, threshold, compile_expression(expression)),
+        parse_settings=[float(threshold), expression, RULES_VERSION],
+        max_age=max_age,
+        concurrency=client.concurrency,
+        tag="open-library",
+    )
+
+
+async def _fetch(client: OpenLibraryClient, landing: Landing) -> None:
+    requested = landing.request.name
+    if AUTHOR_KEY.fullmatch(requested):
+        if author := await client.author(requested):
+            await landing.keep("deleted.json" if author.is_deleted else "author.json", author.body)
+        return
+    queries = _queries(requested)
+    for number, query in enumerate(queries):
+        await landing.keep(f"search{number}.json", body := await client.search(query))
+        if query == queries[-1] or any(
+            judge(requested, _typed(record).candidate).verdict == "accepted" for record in _records("search", body)
+        ):
+            return
+
+
+def _queries(requested: str) -> list[str]:
+    """The name as written, then with its initials spelt the other way: to the index, "J.K." is one word."""
+    text = read_name(requested).text
+    spaced = re.sub(r"\b[A-Z]{2,3}\b(?= \w*[a-z])", lambda initials: ". ".join(initials[0]) + ".", text)
+    spaced = re.sub(r"\b(\w)(?:\. ?| )(?=\w)", r"\1. ", spaced)
+    return list(dict.fromkeys([text, spaced, re.sub(r"(?<=\b\w\.) (?=\w\.)", "", spaced)]))
+
+
+def _records(label: str, body: bytes) -> list[dict[str, Any]]:
+    if label.startswith("search"):
+        return list(msgspec.json.decode(body)["docs"])
+    return [] if label.startswith("deleted") else [msgspec.json.decode(body)]
+
+
+def _typed(record: dict[str, Any]) -> _Record:
+    try:
+        typed = msgspec.convert(record, _Record)
+    except msgspec.ValidationError as error:
+        raise LakewardError(f"An author record has an unexpected shape: {error}.") from None
+    typed.key = typed.key.removeprefix("/authors/")
+    return typed
+
+
+def _parse(threshold: float, expression: ParsedResult, landed: Landed) -> Parsed:
+    (requested,) = landed.partitions[0].values
+    found = [(_typed(record), record) for label in landed.labels for record in _records(label, landed.read(label))]
+    records = {typed.key: (typed, record) for typed, record in found}
+    sound = [typed.candidate for typed, _ in records.values() if AUTHOR_KEY.fullmatch(typed.key)]
+    if AUTHOR_KEY.fullmatch(requested):
+        judgements = [Judgement("accepted", SAME, "asked for by key") for _ in sound]
+    else:
+        judgements = judge_all(requested, sound, threshold)
+    by_key = {candidate.key: judgement for candidate, judgement in zip(sound, judgements, strict=True)}
+    rows = []
+    for key, (typed, record) in records.items():
+        judgement = by_key.get(key) or Judgement("discarded", 0.0, "the record's key is not an author's key")
+        exported = _exported({**record, "key": key, "requested_author": requested}, judgement, expression)
+        rows.append(
+            (
+                *(requested, key, typed.name, judgement.verdict, judgement.score, judgement.reason),
+                *(typed.birth_date, typed.death_date, typed.work_count, typed.top_work, typed.alternate_names or []),
+                msgspec.json.encode(exported).decode(),
+            )
+        )
+    return Parsed([batch_of(rows, AUTHOR_MATCHES)], confirms_empty=True)
+
+
+def _exported(record: dict[str, Any], judgement: Judgement, expression: ParsedResult) -> Any:
+    if judgement.verdict != "accepted":
+        return {**record, "verdict": judgement.verdict, "score": judgement.score, "reason": judgement.reason}
+    try:
+        return expression.search(record)
+    except JMESPathError as error:
+        raise LakewardError(f"The expression fails on {record['key']}: {error}. Mend the expression.") from None

@@ -1,0 +1,118 @@
+"""What all tests share: a private Prefect, no telemetry, and ways to run flows and read what they wrote."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import duckdb
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parent.parent
+PREFECT_HOME = Path(tempfile.mkdtemp(prefix="lakeward-prefect-"))
+
+# Before anything imports Prefect, which reads its settings once.
+for name in [name for name in os.environ if name.startswith(("PREFECT_", "LAKEWARD_"))]:
+    if not name.startswith("LAKEWARD_TEST_"):
+        del os.environ[name]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ.update(
+    PREFECT_HOME=str(PREFECT_HOME),
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_API_BLOCKS_REGISTER_ON_START="false",
+    PREFECT_MEMOIZE_BLOCK_AUTO_REGISTRATION="false",
+    PREFECT_API_DATABASE_MIGRATE_ON_START="false",
+    DO_NOT_TRACK="1",
+    NO_GCE_CHECK="true",
+    # A test that forgets its stand-in must fail here, not call a vendor.
+    LAKEWARD_OPEN_LIBRARY_URL="http://127.0.0.1:9",
+    LAKEWARD_SIMILARWEB_URL="http://127.0.0.1:9",
+    LAKEWARD_AD_MANAGER_URL="http://127.0.0.1:9",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(PREFECT_HOME, ignore_errors=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    needs_server = item.get_closest_marker("server") or item.get_closest_marker("cloud")
+    if report.skipped and needs_server and os.environ.get("CI") and "shared data" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"A server-backed test may not skip in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the shared data folder is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def prefect_database():
+    from flows.engine import local_prefect
+
+    asyncio.run(local_prefect.migrate())
+
+
+@pytest.fixture
+def data_dir(tmp_path):
+    return tmp_path / "données de test [1]"
+
+
+@pytest.fixture
+def run_flow(prefect_database, data_dir):
+    """Run a flow in this process, and return its Report whether it failed or not."""
+    from flows.engine.report import RunFailed
+
+    def run(flow, *args, **parameters):
+        async def call():
+            if not parameters.keys() & {"lake", "warehouse"}:
+                parameters.setdefault("data_dir", str(data_dir))
+            state = await flow(*args, **parameters, return_state=True)
+            try:
+                return await state.result(fetch=True)
+            except RunFailed as failure:
+                return failure.report
+
+        return asyncio.run(call())
+
+    return run
+
+
+@pytest.fixture
+def command(prefect_database, data_dir, tmp_path):
+    """Run `python -m flows.NAME` to its end; or, with `wait=False`, start it."""
+
+    def run(name, *args, env=None, wait=True):
+        words = [sys.executable, "-m", f"flows.{name}", *map(str, args), "--data-dir", str(data_dir)]
+        options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}, "text": True}
+        if wait:
+            return subprocess.run(words, capture_output=True, timeout=300, **options)
+        return subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
+
+    return run
+
+
+@pytest.fixture
+def sql(data_dir):
+    """Query the embedded warehouse as a user would."""
+
+    def query(text, folder=None):
+        with duckdb.connect(Path(folder or data_dir) / "warehouse.duckdb") as connection:
+            return connection.execute("SET TimeZone = 'UTC'").execute(text).fetchall()
+
+    return query
