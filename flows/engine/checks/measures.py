@@ -1,0 +1,245 @@
+"""What checks ask of a database, and how to get all the answers with little scanning."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+from sqlglot import exp
+
+from blocks.errors import Fatal, LakewardError, Transient
+from blocks.sql import Rows, literal
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+WHOLE = ""
+ROW_VALUE = "_row_value"
+ROW_COUNT = "COUNT(*)"
+_MOST_MEASURES_IN_A_QUERY = 1500  # PostgreSQL returns 1,664 columns at most, SQLite 2,000.
+_MOST_QUERIES_UNITED = 500  # BigQuery limits the length and complexity of a statement.
+_INTEGER_TYPES = {sign + size for sign in ("", "U") for size in ("INTEGER", "BIGINT")}
+# Below this many possible values a hash table stays in cache and wins; the top is 64 MB of bits a thread.
+_BITMAP_SPANS = range(2**17, 2**29)
+
+
+def all_of(*conditions: str | None) -> str:
+    given = [condition for condition in conditions if condition]
+    return given[0] if len(given) == 1 else " AND ".join(f"({condition})" for condition in given)
+
+
+@cache
+def _day_of(column: str, dialect: str) -> str:
+    """The day of a date, a timestamp or SQLite's text, as YYYY-MM-DD."""
+    return f"SUBSTR({exp.cast(exp.var(column), 'TEXT').sql(dialect)}, 1, 10)"
+
+
+def _on_days(column: str, days: Iterable[date], dialect: str) -> str:
+    """A filter of half-open ranges, which suits timestamps too and lets the database skip partitions."""
+    ranges: list[list[date]] = []
+    for day in sorted(set(days)):
+        if not ranges or ranges[-1][1] != day:
+            ranges.append([day, day])
+        ranges[-1][1] = day + timedelta(days=1)
+    return " OR ".join(
+        f"({column} >= {literal(str(start), dialect)} AND {column} < {literal(str(end), dialect)})"
+        for start, end in ranges
+    )
+
+
+@dataclass(frozen=True)
+class Connection:
+    """A database that can be a dictionary key, as a Block cannot."""
+
+    name: str
+    dialect: str
+    query: Callable[[str, int | None], Rows] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Rows to aggregate: as a whole, for each value of `group`, or for each day of `day_column`."""
+
+    table: str
+    where: str = ""
+    group: str = ""
+    day_column: str = ""
+    row_value: str = ""  # Computed for each row before aggregating, as a window function must be.
+    subject: str = ""  # The stored table that `table` is derived from, if it is.
+
+    def rows(self, *conditions: str) -> str:
+        """What follows FROM."""
+        if self.row_value:
+            inner = replace(self, row_value="").rows()
+            return Scan(f"(SELECT *, {self.row_value} AS {ROW_VALUE} FROM {inner}) AS _rows").rows(*conditions)
+        where = all_of(self.where, *conditions)
+        return f"{self.table} WHERE {where}" if where else self.table
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One aggregate of a scan."""
+
+    database: Connection
+    scan: Scan
+    expression: str
+    days: tuple[date, ...] = ()
+    distinct_of: str = ""  # The column, when the expression is exactly its COUNT(DISTINCT).
+    surplus_of: str = ""  # The column, when the expression counts its surplus copies.
+
+
+@dataclass(frozen=True)
+class Query:
+    """A user's query, of which one row is expected."""
+
+    database: Connection
+    sql: str
+    family: str = ""  # Queries of one family differ only in their day, so one statement can answer them all.
+
+
+Need = Measure | Query
+# A measure's values by group, a query's rows, or why there are none.
+Answer = dict[str, Any] | Rows | LakewardError
+
+
+def distinct(rows: Measure, column: str) -> Measure:
+    return replace(rows, expression=f"COUNT(DISTINCT {column})", distinct_of=column)
+
+
+def surplus(rows: Measure, column: str) -> Measure:
+    return replace(rows, expression=f"COUNT({column}) - COUNT(DISTINCT {column})", surplus_of=column)
+
+
+def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
+
+
+def _select(measures: Sequence[Measure], columns: Sequence[str], keyed: bool = True) -> str:
+    scan, dialect = measures[0].scan, measures[0].database.dialect
+    key = _day_of(scan.day_column, dialect) if scan.day_column else scan.group
+    days = _on_days(scan.day_column, (day for measure in measures for day in measure.days), dialect)
+    if key or keyed:
+        columns = [f"{key or literal(WHOLE, dialect)} AS _key", *columns]
+    return f"SELECT {', '.join(columns)} FROM {scan.rows(days)}{' GROUP BY 1' if key else ''}"
+
+
+def describe(needs: Iterable[Need]) -> str:
+    """SQL that a person can run to see the same values."""
+    needs = list(needs)
+    scans = grouped((need.scan, need) for need in needs if isinstance(need, Measure))
+    selects = [_select(same, [*dict.fromkeys(m.expression for m in same)], keyed=False) for same in scans.values()]
+    return ";\n".join(selects + [need.sql for need in needs if isinstance(need, Query)])
+
+
+def _one_query(measures: Sequence[Measure]) -> str:
+    """A row for each group: its key, then every measure. Each has a column of its own, and so keeps its type."""
+    scans = grouped((measure.scan, number) for number, measure in enumerate(measures))
+    selects = [
+        _select([measures[n] for n in numbers], [f"{measures[n].expression} AS _m{n}" for n in numbers])
+        for numbers in scans.values()
+    ]
+    if len(selects) == 1:
+        return selects[0]
+    joins = "".join(f" FULL JOIN ({select}) AS _s{n} USING (_key)" for n, select in enumerate(selects[1:], 1))
+    return f"SELECT _key, {', '.join(f'_m{n}' for n in range(len(measures)))} FROM ({selects[0]}) AS _s0{joins}"
+
+
+def fetch(needs: Iterable[Need]) -> dict[Need, Answer]:
+    """Answer every need. A need that the database rejects gets the error, and does not spoil the others."""
+    answers: dict[Need, Answer] = {}
+    for database, asked in grouped((need.database, need) for need in dict.fromkeys(needs)).items():
+        try:
+            _Fetcher(database, answers).fetch(asked)
+        except (Fatal, Transient) as unreachable:
+            answers |= {need: unreachable for need in asked if need not in answers}
+    return answers
+
+
+@dataclass
+class _Fetcher:
+    database: Connection
+    answers: dict[Need, Answer]
+
+    def fetch(self, needs: Sequence[Need]) -> None:
+        measures = [need for need in needs if isinstance(need, Measure)]
+        if self.database.dialect == "bigquery":  # A query is billed once for a column, however often it reads it.
+            for batch in grouped((need.scan.subject or need.scan.table, need) for need in measures).values():
+                self._measure(batch)
+        else:
+            measure = self._measure_on_duckdb if self.database.dialect == "duckdb" else self._measure
+            for batch in grouped((need.scan, need) for need in measures).values():
+                measure(batch)
+        for family in grouped((need.family or need, need) for need in needs if isinstance(need, Query)).values():
+            size = _MOST_QUERIES_UNITED if self.database.dialect == "bigquery" else 1
+            for first in range(0, len(family), size):
+                self._run(family[first : first + size])
+
+    def _run(self, queries: Sequence[Query]) -> None:
+        """Two rows of each are enough to tell that there is more than one."""
+        if len(queries) == 1:
+            self.answers[queries[0]] = self._ask(queries[0].sql, max_rows=2)
+            return
+        parts = (f"(SELECT {n} AS _number, q.* FROM ({query.sql}) AS q LIMIT 2)" for n, query in enumerate(queries))
+        found = self._ask(" UNION ALL ".join(parts))
+        if isinstance(found, LakewardError):
+            self.answers |= dict.fromkeys(queries, found)
+            return
+        rows = grouped((row[0], row[1:]) for row in found.rows)
+        self.answers |= {query: Rows(found.columns[1:], rows.get(n, [])) for n, query in enumerate(queries)}
+
+    def _ask(self, sql: str, max_rows: int | None = None) -> Rows | LakewardError:
+        try:
+            return self.database.query(sql, max_rows)
+        except (Fatal, Transient):
+            raise
+        except LakewardError as error:
+            return error
+
+    def _measure(self, measures: Sequence[Measure]) -> None:
+        if not measures:
+            return
+        found = self._ask(_one_query(measures)) if len(measures) <= _MOST_MEASURES_IN_A_QUERY else None
+        if isinstance(found, Rows):
+            for column, measure in enumerate(measures, 1):
+                self.answers[measure] = {row[0]: row[column] for row in found.rows}
+        elif found and len(measures) == 1:
+            self.answers[measures[0]] = found
+        else:
+            self._measure(measures[: len(measures) // 2])
+            self._measure(measures[len(measures) // 2 :])
+
+    def _measure_on_duckdb(self, measures: Sequence[Measure]) -> None:
+        """Exact distinct counts are most of the cost, and are cheapest one column at a time."""
+        scan = measures[0].scan
+        by_column = grouped(("" if scan.group else m.distinct_of or m.surplus_of, m) for m in measures)
+        plain = by_column.pop("", [])
+        if not by_column:
+            return self._measure(plain)
+
+        def of(expression: str) -> Measure:
+            return Measure(self.database, scan, expression)
+
+        types = self._ask(f"SELECT {', '.join(f'TYPEOF({c})' for c in by_column)} FROM {scan.table} LIMIT 1")
+        found = zip(by_column, types.rows[0], strict=True) if isinstance(types, Rows) and types.rows else ()
+        extents = {c: [of(f"{f}({c})") for f in ("MIN", "MAX", "COUNT")] for c, type in found if type in _INTEGER_TYPES}
+        self._measure(list(dict.fromkeys(plain + [measure for extent in extents.values() for measure in extent])))
+
+        for column, wanted in by_column.items():
+            different = f"COUNT(DISTINCT {column})"
+            with suppress(TypeError, KeyError):  # The column is no integer, has no values, or could not be read.
+                low, high, count = (self.answers[measure][WHOLE] for measure in extents[column])  # type: ignore[index]
+                if high - low in _BITMAP_SPANS and high - low < 64 * count:
+                    different = f"COALESCE(BIT_COUNT(BITSTRING_AGG({column}, {low}, {high})), 0)"
+            counts = self._ask(f"SELECT {different}, COUNT({column}) FROM {scan.rows()}")
+            if isinstance(counts, LakewardError):  # Such as a value written since, beyond the bitmap's ends.
+                self._measure(wanted)
+                continue
+            values, copies = counts.rows[0]
+            self.answers |= {m: {WHOLE: values if m.distinct_of else copies - values} for m in wanted}
+        return None
