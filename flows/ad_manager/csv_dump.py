@@ -21,7 +21,7 @@ from flows.ad_manager.reports import DAY_NAMES
 from flows.engine.text_tables import find_header
 
 _HEAD_BYTES = 256 * 1024
-_BLOCK_BYTES = 2 * 1024 * 1024
+_BLOCK_BYTES = 1024 * 1024
 _MAX_COLUMNS = 2000
 _PREFIX = re.compile(r"(dimension[ _]?attribute|dimension|column|metric)[._ ]+(?=\w)", re.IGNORECASE)
 _TOTALS = re.compile(r"\W*(grand )?totals?\W*", re.IGNORECASE)

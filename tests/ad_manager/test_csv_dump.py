@@ -122,7 +122,7 @@ names = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=
 integers = st.integers(1 - 10**18, 10**18 - 1)
 
 
-@settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.tuples(st.dates(), integers, names, integers, st.floats(allow_nan=False), integers)),
     st.sampled_from(",;\t"),

@@ -2,7 +2,7 @@ from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from blocks.errors import BadInput
@@ -16,7 +16,6 @@ def test_a_first_run_takes_the_last_three_complete_days():
     assert spans(recent_days([], TODAY)) == "2026-06-07 to 2026-06-09"
 
 
-@settings(derandomize=True, deadline=None)
 @given(past_days.filter(bool))
 def test_every_day_since_the_first_is_done_or_wanted_or_reported(done):
     wanted, gaps = recent_days(done, TODAY), old_gaps(done, done, TODAY)
@@ -25,7 +24,6 @@ def test_every_day_since_the_first_is_done_or_wanted_or_reported(done):
     assert not set(gaps) & {*done, *wanted}
 
 
-@settings(derandomize=True, deadline=None)
 @given(past_days, st.integers(1, 40))
 def test_windows_hold_each_day_once_and_no_other(days, longest):
     runs = windows(days, longest)

@@ -4,7 +4,7 @@ from decimal import ROUND_HALF_EVEN, Decimal
 
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from blocks.errors import LakewardError
@@ -71,7 +71,6 @@ def test_a_row_of_another_width_fails_and_an_empty_page_has_no_rows():
 ties = st.integers(-(10**14), 10**14).map(lambda micros: float(Decimal(micros * 10 + 5).scaleb(-7)))
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.lists(st.none() | ties | st.floats(-9e11, 9e11)))
 def test_doubles_round_half_even_to_micros(amounts):
     expected = [None if a is None else Decimal(repr(a)).quantize(Decimal("1e-6"), ROUND_HALF_EVEN) for a in amounts]
