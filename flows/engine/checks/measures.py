@@ -70,6 +70,9 @@ class Scan:
     row_value: str = ""  # Computed for each row before aggregating, as a window function must be.
     subject: str = ""  # The stored table that `table` is derived from, if it is.
 
+    def narrowed(self, condition: str) -> "Scan":
+        return replace(self, where=all_of(self.where, condition))
+
     def rows(self, *conditions: str) -> str:
         """What follows FROM."""
         if self.row_value:

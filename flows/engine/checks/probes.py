@@ -42,6 +42,7 @@ class Probe:
     needs: tuple[Need, ...]
     judge: Callable[..., Finding]
     offenders: Callable[[Scan], str] | None = None  # A query for a few offending rows of the scan.
+    mistake: str | None = None  # Why its SQL cannot be read.
 
 
 def plan(check: kinds.Check, moment: Moment, connections: Mapping[str, Connection]) -> list[Probe]:
@@ -80,7 +81,7 @@ class _Planner:
             try:
                 yield Probe(self.check, name, *build())
             except statements.Unreadable as error:
-                yield Probe(self.check, name, (), partial(_raise, error))
+                yield Probe(self.check, name, (), partial(_raise, error), mistake=str(error))
 
     def _parts(self) -> Iterator[tuple[tuple[str, ...], Callable[[], tuple[Any, ...]]]]:
         match check := self.check:

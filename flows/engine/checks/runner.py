@@ -7,13 +7,14 @@ from datetime import UTC, date, datetime
 
 from blocks.errors import LakewardError
 from blocks.sql import Queryable
+from blocks.warehouse.tables import AS_OF, PARTITION
 from flows.engine.checks.kinds import Check
 from flows.engine.checks.measures import ROW_VALUE, WHOLE, Answer, Connection, Measure, Need, Scan, describe, fetch
 from flows.engine.checks.probes import DEFAULT, Probe, plan
 from flows.engine.checks.results import Result, Status
 from flows.engine.checks.templates import Moment
 
-_BOOKKEEPING = (ROW_VALUE, "_partition", "_as_of")
+_BOOKKEEPING = (ROW_VALUE, PARTITION, AS_OF)
 
 
 def run_checks(

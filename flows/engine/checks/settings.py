@@ -1,6 +1,6 @@
-"""A suite together with the Variables and Blocks that its checks name."""
+"""The Variables and database Blocks that a suite's checks name."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from blocks.errors import MissingBlock
@@ -8,6 +8,9 @@ from blocks.sql import Queryable
 from blocks.variables import variable_text
 from flows.engine.checks.kinds import BoundQuery, Check, RowsCheck, ThresholdCheck
 from flows.engine.checks.templates import variable_names
+from flows.engine.run import Run
+
+WAREHOUSE = "warehouse"
 
 
 @dataclass(frozen=True)
@@ -16,16 +19,27 @@ class Settings:
     databases: Mapping[str, Queryable]
 
 
-async def look_up(checks: Sequence[Check], open_database: Callable[[str], Awaitable[Queryable]]) -> Settings:
+async def look_up(run: Run, checks: Sequence[Check]) -> Settings:
     texts = {name: await variable_text(name) for name in variable_names(repr(checks))}
     databases = {}
     for name, may_be_schema in dict.fromkeys(named for check in checks for named in _databases_named(check)):
         try:
-            databases[name] = await open_database(name)
+            databases[name] = await open_database(run, name)
         except MissingBlock:
             if not may_be_schema:
                 raise
     return Settings({name: text for name, text in texts.items() if text is not None}, databases)
+
+
+async def open_database(run: Run, name: str) -> Queryable:
+    """A database Block, open until the run ends; or, by the name `warehouse`, the run's warehouse."""
+    if name == WAREHOUSE:
+        return run.warehouse
+    from blocks.database import Database
+
+    database = await run.block(Database, name)
+    run.exits.callback(database.close)
+    return database
 
 
 def _databases_named(check: Check) -> Iterator[tuple[str, bool]]:

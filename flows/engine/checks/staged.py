@@ -95,9 +95,9 @@ class StagedTable:
         for need, ids in variants.items():
             own = replace(staged, where=need.scan.where).rows(self.among(ids) if len(variants) > 1 else "")
             parts.append(
-                f"SELECT {PARTITION}, _copies FROM (SELECT DISTINCT {PARTITION}, {need.surplus_of} AS _value FROM {own})"
-                f" AS _own JOIN (SELECT {need.surplus_of} AS _value, COUNT(*) AS _copies FROM {need.scan.rows()}"
-                " GROUP BY 1 HAVING COUNT(*) > 1) AS _repeated USING (_value)"
+                f"SELECT {PARTITION}, _copies FROM (SELECT DISTINCT {PARTITION}, {need.surplus_of} AS _value"
+                f" FROM {own}) AS _own JOIN (SELECT {need.surplus_of} AS _value, COUNT(*) AS _copies"
+                f" FROM {need.scan.rows()} GROUP BY 1 HAVING COUNT(*) > 1) AS _repeated USING (_value)"
             )
         scan = Scan(f"({' UNION ALL '.join(parts)}) AS _surplus", group=PARTITION, subject=self._name)
         return Measure(need.database, scan, "SUM(_copies - 1)")

@@ -22,7 +22,7 @@ _YAML_TEXT = re.compile(r"\n|^\s*\{|^\s*checks\s*:\s")
 class _Loader(yaml.SafeLoader):
     """YAML without its surprises: NO, 007 and 12:30 stay text, decimals are exact, and a repeated key is an error."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {
         first: [
             (tag, pattern) for tag, pattern in resolvers if tag.removeprefix(_TAG) in ("null", "timestamp", "merge")
         ]

@@ -1,0 +1,1 @@
+"""Run a suite of SQL checks against the warehouse or a database."""

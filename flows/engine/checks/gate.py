@@ -1,0 +1,141 @@
+"""Users' checks between staging and publishing."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+
+from blocks.errors import BadInput
+from blocks.warehouse import Partition, Staged, Warehouse
+from flows.engine.checks import history, statements
+from flows.engine.checks.kinds import Check
+from flows.engine.checks.measures import WHOLE, Answer, Measure, Need, describe, fetch, grouped
+from flows.engine.checks.probes import DEFAULT, Probe, plan
+from flows.engine.checks.results import Result
+from flows.engine.checks.runner import conclude, connect, with_offenders
+from flows.engine.checks.settings import Settings, look_up
+from flows.engine.checks.staged import StagedTable
+from flows.engine.checks.suite import read_suite
+from flows.engine.checks.templates import Moment
+from flows.engine.checks.values import as_instant
+from flows.engine.run import Run
+
+MAX_PARTITIONS_SAMPLED = 10
+
+# One probe as planned for each day, with the ids of that day's partitions.
+Variants = Sequence[tuple[Probe, Sequence[str]]]
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A run's checks, each with the warehouse tables that it reads, in lower case."""
+
+    run: Run
+    settings: Settings
+    checks: Sequence[tuple[Check, set[str]]]
+
+    def __len__(self) -> int:
+        return len(self.checks)
+
+
+async def load(run: Run, suite: str) -> Suite:
+    """Read a suite, and refuse any mistake in it before anything is fetched."""
+    checks = read_suite(suite)
+    settings = await look_up(run, checks)
+    moment = Moment.of(None, run.scheduled_at, settings.variables)
+    connections = connect(run.warehouse, settings.databases)
+    return Suite(run, settings, [(check, set(_tables(plan(check, moment, connections)))) for check in checks])
+
+
+def _tables(probes: Sequence[Probe]) -> Iterator[str]:
+    for probe in probes:
+        if probe.mistake:
+            raise BadInput(f"Check {probe.name!r}: {probe.mistake}.")
+        for need in probe.needs:
+            if need.database.name == DEFAULT:
+                sql = f"SELECT * FROM {need.scan.table}" if isinstance(need, Measure) else need.sql
+                references = statements.tables_read(statements.parse(sql, need.database.dialect))
+                yield from (reference.name.lower() for reference in references)
+
+
+def for_table(suite: Suite, table_name: str) -> Suite:
+    _of_other_pipelines(suite)
+    return replace(suite, checks=[(check, tables) for check, tables in suite.checks if table_name.lower() in tables])
+
+
+def refuse_unused(suite: Suite) -> None:
+    """Say which checks gate nothing in this run."""
+    if names := _of_other_pipelines(suite):
+        suite.run.report.note(f"Not run, as they read no table of this run: the checks {', '.join(names)}.")
+
+
+def _of_other_pipelines(suite: Suite) -> list[str]:
+    """The checks that this run cannot use. One that no run could is refused: rows must not pass ungated for a typo."""
+    planned = {name.lower() for name in suite.run.report.requests}
+    unused = [(check, tables) for check, tables in suite.checks if not tables & planned]
+    others = set().union(*(tables for _, tables in unused))
+    loaded = {name for name in others if suite.run.warehouse.states(name)}
+    for check, tables in unused:
+        if planned and tables and not tables & loaded:
+            nearest = get_close_matches(min(tables), planned, n=5, cutoff=0)
+            raise BadInput(
+                f"Check {check.name!r} reads {', '.join(sorted(tables))}, which no pipeline publishes, so it would "
+                f"hold nothing back. Name a table of this run, not a view: {', '.join(nearest)}."
+            )
+    return [check.name for check, _ in unused]
+
+
+def judge(run: Run, warehouse: Warehouse, staged: Staged, suite: Suite) -> dict[str, list[Result]]:
+    """Each staged partition's results, which are also added to `_check_results`."""
+    table = StagedTable(warehouse, staged)
+    named = {name: table if database is warehouse else database for name, database in suite.settings.databases.items()}
+    connections = connect(table, named)
+    days = grouped((_moment(partition, run, suite.settings), partition.id) for partition in staged.partitions)
+    plans = [[probe for check, _ in suite.checks for probe in plan(check, day, connections)] for day in days]
+    probes = [list(zip(variants, days.values(), strict=True)) for variants in zip(*plans, strict=True)]
+
+    shared = [_shared_needs(table, variants) for variants in probes]
+    answers = fetch(need for needs in shared for need in needs.values())
+    results: dict[str, list[Result]] = {partition.id: [] for partition in staged.partitions}
+    for variants, needs in zip(probes, shared, strict=True):
+        for id, result in _verdicts(table, variants, {own: answers[need] for own, need in needs.items()}):
+            results[id].append(result)
+
+    dated = ((id, moment.day, result) for moment, ids in days.items() for id in ids for result in results[id])
+    history.record(warehouse, run.id, staged.table.name, dated)
+    return results
+
+
+def _moment(partition: Partition, run: Run, settings: Settings) -> Moment:
+    moment = Moment.of(partition.day, run.scheduled_at, settings.variables)
+    if (start := as_instant(partition.start)) and (end := as_instant(partition.end)):
+        return replace(moment, start=start, end=end, now=min(end, run.scheduled_at))
+    return moment
+
+
+def _shared_needs(table: StagedTable, variants: Variants) -> dict[Need, Need]:
+    # A template's `if` can change what a probe needs from day to day, so needs are matched by place and sort.
+    alike: dict[tuple[int, bool], dict[Need, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for probe, ids in variants:
+        for place, need in enumerate(probe.needs):
+            alike[place, table.is_per_partition(need)][need] += ids
+    name = variants[0][0].name
+    return {own: need for key, same in alike.items() for own, need in table.shared(same, f"{name} {key}").items()}
+
+
+def _verdicts(table: StagedTable, variants: Variants, answers: Mapping[Need, Answer]) -> Iterator[tuple[str, Result]]:
+    samples_left = MAX_PARTITIONS_SAMPLED
+    for probe, ids in variants:
+        found, sql = [answers[need] for need in probe.needs], describe(probe.needs)
+        first = probe.needs[0] if probe.needs else None
+        scan = table.staged_scan(first.scan) if isinstance(first, Measure) else None
+        if scan is None:
+            result = conclude(probe, found, sql, WHOLE)
+            yield from ((id, result) for id in ids)
+            continue
+        for id in ids:
+            result = conclude(probe, found, sql, id)
+            if result.status != "passed" and samples_left:
+                samples_left -= 1
+                result = with_offenders(result, probe, scan.narrowed(table.among([id])))
+            yield id, result
