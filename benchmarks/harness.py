@@ -151,9 +151,7 @@ def race(title: str, contenders: Sequence[Contender], settings: argparse.Namespa
         for name, runs in measures.items()
     }
     first = next(iter(medians.values()))
-    print(
-        f"\n### {title}\n\n| | runs | wall s | CPU s | peak MB | wall, against the first row |\n|---|---|---|---|---|---|"
-    )
+    print(f"\n### {title}\n\n| | runs | wall s | CPU s | peak MB | wall, against the first row |\n{'|---' * 6}|")
     for name, m in medians.items():
         cells = f"{len(measures[name])} | {m.wall:.2f} | {m.cpu:.2f} | {m.megabytes:.0f} | {m.wall / first.wall:.2f}x"
         print(f"| {name} | {cells} |", flush=True)

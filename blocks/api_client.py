@@ -113,7 +113,9 @@ class ApiClient:
         self._pacer = AsyncLimiter(1, 1 / pace) if pace else None
         self._shared_limit = SharedLimit(settings.default_name)
         self._in_flight = asyncio.Semaphore(settings.concurrency)
-        self._backoff = tenacity.wait_exponential_jitter(settings.backoff_seconds, 30, 2, settings.backoff_seconds)
+        self._backoff = tenacity.wait_exponential(settings.backoff_seconds, 30) + tenacity.wait_random(
+            0, settings.backoff_seconds
+        )
         self._paused_until = 0.0
         self._ever_answered = False
         self._failed_calls = 0

@@ -25,7 +25,7 @@ class Configured(Block):
     async def resolve(cls, name: str | None = None) -> Self:
         """The Block called `name`, which must exist; with no name, the default one, which need not."""
         block_name = name or cls.default_name
-        saved, overrides = await cls._saved(block_name), cls._overrides(block_name)
+        saved, overrides = await cls._saved(block_name), cls.overrides(block_name)
         if saved is None and not overrides and block_name != cls.default_name:
             raise MissingBlock(
                 f"There is no {cls.get_block_type_name()} Block named {block_name!r}. "
@@ -53,7 +53,8 @@ class Configured(Block):
         return dict(document.data)
 
     @classmethod
-    def _overrides(cls, name: str) -> dict[str, Any]:
+    def overrides(cls, name: str) -> dict[str, Any]:
+        """The fields of the Block called `name` that the environment sets."""
         overrides = {}
         for field in cls.__fields__.values():
             variable = environment_name(name, field.name)

@@ -5,15 +5,20 @@ import hashlib
 import json
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote
 
 from filelock import FileLock
 
 from blocks.errors import BadInput, LakewardError
 from blocks.format_version import FORMAT_VERSION, refuse_newer
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 STAMP = "_lakeward.json"
 MAX_FILE_NAME = 160
@@ -76,6 +81,11 @@ class Lake(ABC):
     async def put(self, name: str, data: bytes) -> None:
         """Write a file whose name was never used, without holding up the event loop. It need not be atomic."""
         await asyncio.to_thread(self.write, name, data)
+
+    def each(self, use_file: Callable[[T], R], items: Sequence[T]) -> Sequence[R]:
+        """Call a function that reads or writes files on each item, as many at once as suits this lake."""
+        with ThreadPoolExecutor(16) as pool:
+            return [*pool.map(use_file, items)]
 
     def lock(self, purpose: str) -> FileLock:
         """A lock among this machine's processes. The system frees it when its holder dies."""

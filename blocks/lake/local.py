@@ -2,12 +2,12 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from blocks.lake.base import Lake, MissingFile, checked
+from blocks.lake.base import Lake, MissingFile, R, T, checked
 
 # Files are written here and then renamed, so that nobody sees half of one.
 UNFINISHED = ".unfinished"
@@ -41,6 +41,9 @@ class LocalLake(Lake):
         # A write to the page cache is quicker than handing it to a thread.
         with _create(self.uri(name)) as file:
             file.write(data)
+
+    def each(self, use_file: Callable[[T], R], items: Sequence[T]) -> Sequence[R]:
+        return [use_file(item) for item in items]
 
     def list(self, folder: str) -> dict[str, float]:
         found, folders = {}, [checked(folder.rstrip("/"))]

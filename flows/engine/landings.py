@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
@@ -54,8 +53,7 @@ def read_manifest(lake: Lake, landing: str) -> Manifest | None:
 
 
 def read_manifests(lake: Lake, landings: Sequence[str]) -> list[Manifest]:
-    with ThreadPoolExecutor(8) as pool:
-        return [manifest for manifest in pool.map(lambda name: read_manifest(lake, name), landings) if manifest]
+    return [manifest for manifest in lake.each(lambda name: read_manifest(lake, name), landings) if manifest]
 
 
 def manifests_under(lake: Lake, folder: str) -> list[Manifest]:

@@ -70,7 +70,15 @@ class Parts:
             self._files.append(self._name_part(len(self._files)))
             path = self._part.enter_context(self._lake.writing(self._files[-1]))
             self._writer = self._part.enter_context(
-                pq.ParquetWriter(path, rows.schema, store_schema=False, use_dictionary=_repetitive(rows))
+                pq.ParquetWriter(
+                    path,
+                    rows.schema,
+                    store_schema=False,
+                    use_dictionary=_repetitive(rows),
+                    store_decimal_as_integer=True,
+                    # A quarter of the time of writing, so only for the columns that readers skip by.
+                    write_statistics=[*self._table.partition_by, *filter(None, [self._table.date_column])],
+                )
             )
         self._writer.write_table(rows, row_group_size=2 * GROUP_ROWS)
         self._part_bytes += rows.nbytes

@@ -106,7 +106,9 @@ async def _storage(options: Options) -> tuple[Lake, Warehouse]:
         raise BadInput("--data-dir and --demo bring their own lake and warehouse. Leave out --lake and --warehouse.")
     if folder := _demo_folder(options) if options.demo else options.data_dir:
         lake = DataLake(path=f"{folder}/lake").open()
-        warehouse = DataWarehouse(path=f"{folder}/warehouse.duckdb").open()
+        patience = DataWarehouse.overrides(DataWarehouse.default_name).get("wait_seconds")
+        settings = {"wait_seconds": patience} if patience else {}
+        warehouse = DataWarehouse(path=f"{folder}/warehouse.duckdb", **settings).open()
     else:
         lake = (await DataLake.resolve(options.lake)).open()
         warehouse = (await DataWarehouse.resolve(options.warehouse)).open()

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+import pyarrow as pa
+
 from blocks.errors import BadInput
 from blocks.variables import RETENTION_DAYS
 from blocks.warehouse import LEDGER, Partition, PartitionState
@@ -85,8 +87,8 @@ def _planned(run: Run, source: Source) -> Work:
     if run.options.rebuild:
         manifests = manifests_under(run.lake, layout.folder(layout.RAW, source.table.name))
         plans = plan_rebuild(source, work.states, manifests)
-        for lost in plans[0].fetch:
-            run.report.fail(f"{source.table.name} {lost.id}: its raw files are gone. Run with --refresh to fetch it.")
+        for gone in plans[0].fetch:
+            run.report.fail(f"{source.table.name} {gone.id}: its raw files are gone. Run with --refresh to fetch it.")
         work.rounds = [_reusing(source, each, manifests) for each in plans]
         return work
     planned = plan(source, work.states, work.open_runs.manifests, datetime.now(UTC), refresh=run.options.refresh)
@@ -151,6 +153,8 @@ async def _carry_out(run: Run, works: Sequence[Work]) -> None:
         if work.requests:
             work.open_runs.open()
     await land(run, [job for work in busy for jobs in work.rounds for job in jobs])
+    # Or the warehouse's load would come on top of the pages that Arrow has freed but kept.
+    pa.default_memory_pool().release_unused()
     with run.warehouse.session():
         for work in busy:
             judged_all = True

@@ -18,11 +18,14 @@ SEPARATORS = "\t,;|"
 MAX_ROWS_ABOVE_HEADER = 30
 MAX_LIST_BYTES = 256 * 2**20
 
-# Bytes that are not UTF-8 are Windows text, whether a whole file of them or one stray cell.
-codecs.register_error(
-    "windows",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[attr-defined]
-)
+
+def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
+    """Bytes that are not UTF-8 are Windows text, whether a whole file of them or one stray cell."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("windows", _as_windows_text)
 csv.field_size_limit(MAX_LIST_BYTES)
 
 
@@ -86,8 +89,12 @@ def find_header(text: str, is_header: Callable[[Sequence[str]], bool]) -> Header
 def rows_below(text: str, header: Header, *, quoted: bool = True) -> Iterator[tuple[int, list[str]]]:
     """Each row with anything in it, and its line number. Cells are stripped, and short rows padded."""
     lines = islice(io.StringIO(text, newline=None), header.rows_above + 1, None)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, quoting=quoting)
+    reader = csv.reader(
+        lines,
+        delimiter=header.separator,
+        skipinitialspace=True,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    )
     for row in reader:
         cells = [cell.strip() for cell in row]
         if any(cells) and cells != header.columns:

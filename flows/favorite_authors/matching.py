@@ -131,17 +131,17 @@ def _likeness(wanted: Name, found: Name) -> str | None:
         return None
     if a == b:
         return "the same name but for Jr., Sr. or the like"
-    if set(a) == set(b):
+    if set(a) == set(b) and _initials(wanted) == _initials(found):
         return "the same words in another order"
     if anyascii(wanted.joined).lower() == anyascii(found.joined).lower():
         return "the same letters, spaced or written another way"
     if a[-1] == b[-1] and _given_names_agree(*sorted((a[:-1], b[:-1]), key=len)):
         return "a compatible name"
-    if len(a) == len(b) > 2:
+    if len(a) == len(b) and sum(len(word) > 3 for word in a) > 2:
         slips = [OSA.distance(x, y) if min(len(x), len(y)) > 3 else 3 * (x != y) for x, y in zip(a, b, strict=True)]
         if sum(slips) <= 2:
             return "the same name with a slip of spelling"
-    elif len(a) == len(b) == 2 and a[1] == b[1] and _is_misspelt(a[0], b[0]):
+    elif len(a) == len(b) > 1 and a[1:] == b[1:] and _is_misspelt(a[0], b[0]):
         return "the same name with a slip of spelling"
     return None
 

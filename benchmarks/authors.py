@@ -1,0 +1,100 @@
+"""Favourite authors beside dlt, and its start-up beside an empty Prefect flow."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from urllib.request import urlopen
+
+import duckdb
+
+from benchmarks.authors_server import LATENCY_SECONDS, WORKS_EACH, author_name
+from benchmarks.harness import ROOT, Contender, lakeward, options, peer_python, race, run_in
+
+IN_FLIGHT = 16
+EMPTY_FLOW = [sys.executable, "-c", "from prefect import flow; flow(lambda: None, name='empty')()"]
+
+
+@contextmanager
+def open_library() -> Iterator[str]:
+    command = [sys.executable, "-m", "benchmarks.authors_server"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
+
+
+def digest(database: str, folder: Path) -> object:
+    with duckdb.connect(folder / database, read_only=True) as connection:
+        return connection.execute(
+            "SELECT count(*), bit_xor(hash(author_key, title, description)) FROM works"
+        ).fetchone()
+
+
+def names(count: int) -> list[str]:
+    return [author_name(number) for number in range(1, count + 1)]
+
+
+def settings_for(url: str) -> dict[str, str]:
+    settings = {"URL": url, "REQUESTS_PER_SECOND": "0", "CONCURRENCY": str(IN_FLIGHT)}
+    return {f"LAKEWARD_OPEN_LIBRARY_{name}": value for name, value in settings.items()}
+
+
+def ours(url: str, count: int) -> Contender:
+    return Contender(f"Lakeward, {count:,} authors", lakeward("favorite_authors", *names(count)), settings_for(url))
+
+
+def dlt(url: str, count: int, mode: str, title: str) -> Contender:
+    python = peer_python("dlt-rest", "dlt[duckdb,parquet]==1.31.0", "aiohttp", "orjson")
+    command = [python, ROOT / "benchmarks" / "authors_dlt.py", mode, url, IN_FLIGHT, *names(count)]
+    return Contender(f"dlt, {title}", command, result=partial(digest, "peer.duckdb"), once=mode != "fastest")
+
+
+def rerun(url: str, first: Contender) -> Contender:
+    served = []
+
+    def prepare(folder: Path) -> None:
+        run_in(folder, first)
+        served.append(json.load(urlopen(f"{url}/served")))
+
+    def result(_: Path) -> None:
+        if json.load(urlopen(f"{url}/served")) != served[-1]:
+            raise SystemExit("The rerun made a request.")
+
+    return replace(first, name=f"{first.name}, nothing due", prepare=prepare, result=result)
+
+
+def main() -> None:
+    settings = options(__doc__)
+    count = round(2000 * settings.scale)
+    with open_library() as url:
+        large, small = ours(url, count), ours(url, 3)
+        against_dlt = [
+            replace(large, result=partial(digest, "data/warehouse.duckdb")),
+            dlt(url, count, "fastest", "async, Arrow, Parquet, no retries"),
+            dlt(url, count, "retrying", "its retrying client, Parquet"),
+            dlt(url, count, "defaults", "its defaults"),
+            replace(ours(url, 10 * count), once=True),
+        ]
+        race(f"{count:,} authors x {WORKS_EACH} works", against_dlt, settings)
+        print(f"\nLatency alone: {2 * count * LATENCY_SECONDS / IN_FLIGHT:.2f} s")
+        race("A rerun", [small, rerun(url, large)], settings)
+        help_text = [sys.executable, "-m", "flows.favorite_authors", "--help"]
+        start_up = [
+            Contender("An empty Prefect flow", EMPTY_FLOW),
+            small,
+            Contender("--help", help_text),
+            Contender("A refused argument", [*help_text[:-1], "--threshold", "high"], exit_status=2),
+        ]
+        race("Start-up", start_up, settings)
+        new = [replace(contender, env={**contender.env, "PREFECT_HOME": "prefect"}) for contender in start_up[:2]]
+        race("Start-up with a new Prefect database", new, settings)
+
+
+if __name__ == "__main__":
+    main()
