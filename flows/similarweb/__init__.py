@@ -1,0 +1,1 @@
+"""Competitor traffic from Similarweb, paying for each figure once."""
