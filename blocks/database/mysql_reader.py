@@ -2,7 +2,7 @@
 cell, and Arrow parses the rest. Unlike the native readers, this streams in a read-only transaction and cuts no digit.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,7 +14,7 @@ from pymysql.constants import FIELD_TYPE, FLAG
 
 from blocks.database import exact
 from blocks.database.columns import INSTANT, TEXT, WALL_TIME, Column, TableName, decimal_or_text
-from blocks.database.reader import CONNECT_SECONDS, Reader
+from blocks.database.reader import CONNECT_SECONDS, Batches, Reader
 from blocks.errors import LakewardError
 
 _BINARY_CHARSET = 63
@@ -79,7 +79,7 @@ class MysqlReader(Reader):
             return f"TIMESTAMP '{wall_time.isoformat(' ')}'"
         return super().constant(value)
 
-    def read(self, columns: Sequence[Column], sources: Sequence[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def read(self, columns: Sequence[Column], sources: Sequence[str]) -> Batches:
         fields = [_FIELDS[column.source_type].format(self.quote(column.name)) for column in columns]
         # CONCAT, not CONCAT_WS: a field too long for the server must make the line NULL, not vanish from it.
         line = "CONCAT(_binary'.,', " + ", ',', ".join(fields) + ", '\\n')"

@@ -11,9 +11,10 @@ import psycopg
 import pyarrow as pa
 import sqlalchemy
 
+from blocks import sql
 from blocks.database import exact
 from blocks.database.columns import INSTANT, TEXT, WALL_TIME, Column, TableName, decimal_or_text
-from blocks.database.reader import BATCH_BYTES, CONNECT_SECONDS, Reader
+from blocks.database.reader import BATCH_BYTES, CONNECT_SECONDS, Batches, Reader
 
 _ELEMENTS = {
     "bool": pa.bool_(),
@@ -107,7 +108,10 @@ class PostgresReader(Reader):
                 described.append((field.name, _scalar_type(name, result.fmod(index)), name))
         return described
 
-    def read(self, columns: Sequence[Column], sources: Sequence[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def constant(self, value: object) -> str:
+        return sql.literal(value, self.dialect)
+
+    def read(self, columns: Sequence[Column], sources: Sequence[str]) -> Batches:
         lists = [column for column in columns if pa.types.is_list(column.type)]
         # PostgreSQL does not hold an array to its declared shape, and ADBC flattens whatever comes.
         misshapen = [f"array_ndims({c}) > 1 OR array_lower({c}, 1) <> 1" for c in (self.quote(c.name) for c in lists)]

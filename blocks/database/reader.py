@@ -1,7 +1,8 @@
 """Read any database that SQLAlchemy can reach. PostgreSQL, MySQL and SQLite refine this plain route."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import date
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +29,8 @@ _PLAIN_TYPES = (
     (types.Date, pa.date32()),
     ((types.LargeBinary, types.BINARY, types.VARBINARY), pa.binary()),
 )
+
+Batches = Generator[tuple[int, pa.RecordBatch], None, None]
 
 
 def dialect_of(url: sqlalchemy.URL) -> str:
@@ -127,6 +130,10 @@ class Reader:
 
     def constant(self, value: object) -> str:
         """A value as a constant of its own type. The fast routes stream with COPY, which takes no parameters."""
+        if isinstance(value, date):
+            return str(sqlalchemy.literal(value).compile(self.engine, compile_kwargs={"literal_binds": True}))
+        if not self.dialect and "\\" in str(value):
+            raise BadInput(f"How {self.url.drivername} reads a backslash is not known. Leave it out of query_params.")
         return sql.literal(value, self.dialect)
 
     def within(self, column: Column, start: object, end: object) -> str:
@@ -137,7 +144,7 @@ class Reader:
 
     # Rows
 
-    def read(self, columns: Sequence[Column], sources: Sequence[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def read(self, columns: Sequence[Column], sources: Sequence[str]) -> Batches:
         """Stream `columns` of each FROM clause in `sources`, in one snapshot. A batch comes with its source's index."""
         selected = ", ".join(self.quote(column.name) for column in columns)
 
@@ -147,9 +154,7 @@ class Reader:
 
         return self._stream([f"SELECT {selected} FROM {source}" for source in sources], convert)
 
-    def _stream(
-        self, statements: Sequence[str], convert: Callable[[Sequence[Any]], pa.RecordBatch]
-    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def _stream(self, statements: Sequence[str], convert: Callable[[Sequence[Any]], pa.RecordBatch]) -> Batches:
         with self._snapshot() as connection:
             for index, statement in enumerate(statements):
                 fetch = self._fetcher(connection, statement)

@@ -7,6 +7,7 @@ import sqlalchemy
 
 from blocks.database import Database
 from blocks.database.columns import TableName, named_type
+from flows.database_tables.flow import database_tables
 from tests.database import servers
 
 _numbers = itertools.count()
@@ -100,3 +101,16 @@ def sqlite(tmp_path):
 def shop(request):
     """Each kind of database in turn."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def load(run_flow, monkeypatch):
+    """Run the flow on a shop. It must succeed unless `fails`."""
+
+    def run(shop, *tables, fails=False, **parameters):
+        monkeypatch.setenv("LAKEWARD_TRANSACTION_DB_URL", shop.url)
+        report = run_flow(database_tables, list(tables), **parameters)
+        assert bool(report.problems) == fails, report.as_text()
+        return report
+
+    return run

@@ -1,0 +1,1 @@
+"""Copy tables from a source database, whole or by interval."""

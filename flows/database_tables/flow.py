@@ -1,0 +1,200 @@
+"""Copy tables from a source database to the lake and the warehouse."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from blocks.database import Database
+from blocks.errors import BadInput
+from blocks.variables import DATABASE_TABLES, QUERY_TEMPLATE
+from blocks.warehouse import Partition
+from flows.database_tables.copies import copy_table
+from flows.database_tables.path_template import PathTemplate
+from flows.database_tables.query_template import TABLE_NAME, parse_template
+from flows.database_tables.rebuild import landed_tables, sources_from_lake
+from flows.database_tables.selection import choose_tables, on_its_own
+from flows.database_tables.settings import parse_tables, table_settings
+from flows.database_tables.sources import Planned, Window, plan_table
+from flows.engine.intervals import Interval
+from flows.engine.outcomes import Outcome
+from flows.engine.pipeline import pipeline
+from flows.engine.run import Run
+from flows.engine.source import Source
+from flows.engine.sync import sync
+
+MAX_CONCURRENCY = 32
+
+
+@pipeline
+async def database_tables(
+    run: Run,
+    tables: list[str] | None = None,
+    *,
+    time_column: str | None = None,
+    start: datetime | None = None,
+    end: datetime | None = None,
+    interval: str | None = None,
+    lookback: str | None = None,
+    since: datetime | None = None,
+    merge: bool = False,
+    keys: list[str] | None = None,
+    query_template: str | None = None,
+    query_params: dict[str, Any] | None = None,
+    column_types: dict[str, Any] | None = None,
+    path_template: str | None = None,
+    batch_size: int = 100_000,
+    concurrency: int = 4,
+    database: str | None = None,
+) -> None:
+    """Copy database tables to the lake and the warehouse: whole, by interval, or merged by key.
+
+    Args:
+        tables: Names, `schema.table` or patterns such as `sales.*`. With none, the Variable `database_tables`.
+        time_column: Load by intervals of this date or timestamp column. Without it, each run takes a snapshot.
+        start: The first instant to load. Without it, all earlier rows and every missed interval are loaded.
+        end: The instant to stop before. Without it, the end of the interval that the run is scheduled in.
+        interval: The length of an interval, such as 15m, 1h or 1d. It is 1h unless a table says otherwise.
+        lookback: How long after its end an interval is still read again, for late rows. It is 3h unless set.
+        since: Where history begins for runs with no start. Earlier rows are left out.
+        merge: Replace rows by key and delete none. The time column then tells when a row last changed.
+        keys: The columns that identify a row, if not the primary key.
+        query_template: The query that reads each table, if not the Variable `query_template`.
+        query_params: Values for the template's own placeholders.
+        column_types: Load columns as text, boolean, integer, double, date, timestamp, timestamptz or decimal(P,S).
+        path_template: Also copy the rows to lake files, as in {table_name}/{interval_end}/part{batch_num}.csv.
+        batch_size: The most rows in one of those files.
+        concurrency: How many tables are read at once.
+        database: The name of the database's Block, if not `transaction-db`.
+    """
+    if batch_size < 1:
+        raise BadInput("--batch-size must be at least 1.")
+    if not 1 <= concurrency <= MAX_CONCURRENCY:
+        raise BadInput(f"--concurrency must be from 1 to {MAX_CONCURRENCY}.")
+    paths = PathTemplate(path_template) if path_template else None
+    listed = parse_tables(_demo_tables() if run.options.demo else await run.variable(DATABASE_TABLES))
+    if not (wanted := list(dict.fromkeys(tables or listed))):
+        raise BadInput("No tables were named. Give them as arguments, or in the Variable database_tables.")
+    if run.options.rebuild:
+        await _rebuild(run, wanted)
+        return
+    parameters = {
+        "time_column": time_column,
+        "interval": interval,
+        "lookback": lookback,
+        "since": since,
+        "merge": merge or None,
+        "key": keys,
+        "query_template": query_template,
+        "query_params": query_params,
+        "column_types": column_types,
+    }
+    given = {name: value for name, value in parameters.items() if value is not None}
+    shared = {"query_template": await run.variable(QUERY_TEMPLATE)}
+    common = table_settings("the run", shared, None, {**given, "merge": False})
+
+    with closing(_demo_database(run) if run.options.demo else await run.block(Database, database)) as block:
+        reader = block.reader
+        if query_template and not any(listed.values()):
+            parse_template(query_template, reader.dialect, common.query_params)
+        window = _window(run, start, end, ZoneInfo(block.time_zone))
+        run.interval = Interval.before(run.scheduled_at, common.interval)
+        if window.start or window.end:
+            last = window.end or run.scheduled_at
+            run.interval = Interval(window.start or last - common.interval, last)
+        extracts = choose_tables(run, reader, database or Database.default_name, wanted, listed, shared, given)
+        if paths and len(extracts) > 1 and TABLE_NAME not in paths.fields:
+            raise BadInput("The path template would give several tables one name. Put {table_name} in it.")
+        with run.warehouse.session():
+            states = [run.warehouse.states(extract.table.name) if extract.axis else {} for extract in extracts]
+        plans = [plan_table(*table, window, concurrency) for table in zip(extracts, states, strict=True)]
+        outcomes: dict[str, list[Outcome]] = {plan.source.table.name: [] for plan in plans}
+        for outcome in await sync(run, *(plan.source for plan in plans)):
+            outcomes[outcome.table].append(outcome)
+        for plan in () if run.options.dry_run else plans:
+            with on_its_own(run, plan.extract.name):
+                _report_undated(run, plan, outcomes[plan.source.table.name])
+                _report_new_columns(run, plan, outcomes[plan.source.table.name])
+                if paths:
+                    _copy(run, plan, outcomes[plan.source.table.name], paths, batch_size)
+
+
+def _window(run: Run, start: datetime | None, end: datetime | None, zone: ZoneInfo) -> Window:
+    def instant(moment: datetime | None) -> datetime | None:
+        if moment is None:
+            return None
+        if not 1000 <= moment.year < 9000:
+            raise BadInput(f"{moment} is out of range. Give a year from 1000 to 8999, or leave the bound out.")
+        # Through text, because Prefect may hand over a subclass whose arithmetic differs.
+        plain = datetime.fromisoformat(moment.isoformat())
+        return plain.replace(tzinfo=plain.tzinfo or zone).astimezone(UTC)
+
+    return Window(instant(start), instant(end), run.scheduled_at, run.started_at, run.options.refresh)
+
+
+def _report_undated(run: Run, plan: Planned, outcomes: Sequence[Outcome]) -> None:
+    extract = plan.extract
+    for outcome in outcomes:
+        if outcome.partition == Partition.undated() and outcome.load and outcome.status == "published":
+            loaded, column = outcome.load.row_count or 0, extract.table.date_column
+            if loaded:
+                run.report.note(f"{extract.name}: {loaded:,} rows with a NULL {column} are loaded on every run.")
+            elif extract.template.uses_bounds and (left_out := extract.undated_rows()):
+                run.report.warn(
+                    f"{extract.name}: the query leaves out {left_out:,} rows with a NULL {column}. "
+                    f"To load them, add OR {column} IS NULL to its condition on the interval."
+                )
+
+
+def _report_new_columns(run: Run, plan: Planned, outcomes: Sequence[Outcome]) -> None:
+    """Said once, by the first run that reads the undated rows with other columns than before."""
+    kept = any(outcome.status == "current" for outcome in outcomes)
+    for outcome in outcomes:
+        new, old = outcome.load, outcome.previous
+        if (
+            kept
+            and outcome.partition == Partition.undated()
+            and new
+            and old
+            and new.parse_fingerprint != old.parse_fingerprint
+        ):
+            run.report.warn(
+                f"{plan.extract.name} has a new column, which is NULL in the intervals loaded before. "
+                "If the source has values for those rows, run with --refresh."
+            )
+
+
+def _copy(run: Run, plan: Planned, outcomes: Sequence[Outcome], paths: PathTemplate, batch_size: int) -> None:
+    ready = [outcome.partition for outcome in outcomes if outcome.status in ("published", "current")]
+    for partition in plan.overlapping.intersection(ready):
+        run.report.warn(
+            f"{plan.extract.name} {partition.id} has no lake copy, because other intervals overlap it. "
+            "Give a range of whole intervals that have begun."
+        )
+    copy_table(run, plan.source.table, [p for p in ready if p not in plan.overlapping], paths, batch_size)
+
+
+async def _rebuild(run: Run, wanted: Sequence[str]) -> None:
+    landed = landed_tables(run.lake)
+    sources: dict[str, Source] = {}
+    for entry in wanted:
+        with on_its_own(run, entry):
+            sources |= {source.table.name: source for source in sources_from_lake(landed, entry)}
+    await sync(run, *sources.values())
+
+
+def _demo_tables() -> str:
+    from flows.demo.shop import TABLES
+
+    return TABLES
+
+
+def _demo_database(run: Run) -> Database:
+    import tempfile
+
+    from flows.demo.shop import open_shop
+
+    folder = run.exits.enter_context(tempfile.TemporaryDirectory())
+    return Database(url=open_shop(Path(folder, "shop.db")))

@@ -1,0 +1,115 @@
+"""How each table is copied: the run's settings, overridden by the table's own."""
+
+import re
+from collections.abc import Mapping
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from typing import Annotated, Any
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator
+
+from blocks.database.columns import NAMED_TYPES, named_type
+from blocks.errors import BadInput
+from blocks.variables import QUERY_TEMPLATE, words
+from flows.database_tables.query_template import BOUNDS, TABLE_NAME
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_LONGEST = timedelta(days=36_500)
+
+
+def _duration(text: object) -> timedelta:
+    if str(text).strip() == "0":
+        return timedelta()
+    found = re.fullmatch(r"(\d{1,6}) ?(m|min|minutes?|h|hours?|d|days?|w|weeks?)", str(text).strip())
+    if not found or (duration := timedelta(**{_UNITS[found[2][0]]: int(found[1])})) > _LONGEST:
+        raise ValueError("write a duration of up to 100 years as 15m, 1h, 2d or 1w")
+    return duration
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+
+
+class TableSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    time_column: str | None = None
+    interval: Duration = timedelta(hours=1)
+    lookback: Duration = timedelta(hours=3)
+    since: datetime | None = None
+    merge: bool = False
+    key: Annotated[list[str], BeforeValidator(lambda key: [key] if isinstance(key, str) else key)] | None = None
+    query_template: str = QUERY_TEMPLATE.default
+    query_params: dict[str, Any] = {}
+    column_types: dict[str, str] = {}
+    load_as: str | None = None
+
+    @field_validator("interval")
+    @classmethod
+    def _not_zero(cls, interval: timedelta) -> timedelta:
+        if not interval:
+            raise ValueError("the shortest is 1m")
+        return interval
+
+    @field_validator("query_params")
+    @classmethod
+    def _single_values(cls, params: dict[str, Any]) -> dict[str, Any]:
+        for name, value in params.items():
+            if name in (TABLE_NAME, *BOUNDS):
+                raise ValueError(f"{name} is filled in by the run, so choose another name")
+            for item in value if isinstance(value, list) else [value]:
+                is_number = isinstance(item, int | float | Decimal) and Decimal(item).is_finite()
+                if not (
+                    is_number or item is None or isinstance(item, date) or (isinstance(item, str) and "\0" not in item)
+                ):
+                    raise ValueError(
+                        f"{name} must be text, a number, a boolean, a date, a time, null or a list of those"
+                    )
+        return params
+
+    @field_validator("column_types")
+    @classmethod
+    def _known_types(cls, types: dict[str, str]) -> dict[str, str]:
+        for name in types.values():
+            if named_type(name) is None:
+                raise ValueError(f"{name!r} is not one of {', '.join(NAMED_TYPES)} or decimal(12,2)")
+        return types
+
+
+def parse_tables(text: str) -> dict[str, Any]:
+    """The Variable's tables or patterns, each with its own settings."""
+    text = text.removeprefix("\ufeff")
+    if not re.search(r":(\s|$)|^\s*(\{|\[|- )", text):
+        return dict.fromkeys(words(text))
+    try:
+        parsed = yaml.safe_load(text)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise BadInput(f"The list of tables is not YAML or JSON: {error}. Put quotes around a pattern.") from None
+    tables: dict[Any, Any] = {}
+    for item in parsed if isinstance(parsed, list) else [parsed]:
+        tables |= item if isinstance(item, dict) else {item if isinstance(item, str) else None: None}
+    if not all(isinstance(name, str) for name in tables):
+        raise BadInput("The list of tables has an item that is no name. Put quotes around a name such as 2024 or on.")
+    return tables
+
+
+def table_settings(table: str, shared: Mapping[str, Any], own: Any, given: Mapping[str, Any]) -> TableSettings:
+    """The run's parameters (`given`) come first, then the table's `own` settings, then the `shared` ones."""
+    if not isinstance(own, dict | None):
+        raise BadInput(f"The settings of {table} must be a mapping, such as {{time_column: created_at}}.")
+    merged: dict[str, Any] = {}
+    for layer in (shared, own or {}, given):
+        for name, value in layer.items():
+            both_mappings = isinstance(value, dict) and isinstance(merged.get(name), dict)
+            merged[name] = merged[name] | value if both_mappings else value
+    try:
+        settings = TableSettings.model_validate(merged)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        problem = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            problem = f"there is no such setting; use {', '.join(TableSettings.model_fields)}"
+        raise BadInput(f"{fault['loc'][0]} for {table}: {problem}.") from None
+    if settings.merge and not settings.time_column:
+        raise BadInput(f"To merge {table}, give time_column: the column that tells when a row last changed.")
+    return settings
