@@ -32,8 +32,10 @@ fi
 TMPDIR=$folder timeout -k 5 "$seconds" bash -c '{ bash -c "$1"; echo $? >"$2"; } 2>&1 | cat >&2' \
   lakeward "$command" "$folder/.status" </dev/null >&2 9<&- &
 job=$!
-wait $job || { say timeout; exit; }
-status=$(<"$folder/.status")
+wait $job
+status=$?
+[[ $status == 124 || $status == 137 ]] && { say timeout; exit; }
+[[ $status == 0 ]] && status=$(<"$folder/.status")
 [[ $status == 0 ]] || { say exit "${status:-unknown}"; exit; }
 
 cd "$folder" || exit

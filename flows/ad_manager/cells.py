@@ -19,7 +19,7 @@ from flows.ad_manager.fields import ARROW_TYPES, Kind
 
 NULLS = ("", "-", "N/A")
 _DATE_FORMATS = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y"),
+    *("%Y-%m-%d", "%y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y"),
     *(
         f"{order}{mark}{year}".replace("_", mark)
         for order in ("%m_%d", "%d_%m")
@@ -59,6 +59,13 @@ def typed(cells: pa.Array, kind: Kind, *, decimal_marks: str = ".", currency: st
             return each_distinct(
                 cells, lambda text: [_whole(n, ".") for n in re.split(r"[,;|\s]+", text)], ARROW_TYPES[kind]
             )
+
+
+def refuse_rounded_ids(cells: pa.Array) -> None:
+    """Some ids are text, and a spreadsheet takes the long ones for numbers all the same."""
+    distinct = cells.unique()
+    for rounded in distinct.filter(pc.match_substring_regex(distinct, r"^\d[.,]\d+E\+\d+$"))[:1]:
+        raise BadInput(f"{rounded.as_py()!r} was respelled by a spreadsheet. Load the report as it was downloaded")
 
 
 def each_distinct(cells: pa.Array, convert: Callable[[str], Any], to: pa.DataType) -> pa.Array:

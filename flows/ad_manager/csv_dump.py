@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -16,7 +17,7 @@ from pyarrow import csv as arrow_csv
 
 from blocks.errors import BadInput, LakewardError
 from flows.ad_manager import cells
-from flows.ad_manager.fields import ARROW_TYPES, DAY, Field, Kind, Role, batch_of, file_field, rest_name
+from flows.ad_manager.fields import ARROW_TYPES, DAY, Field, Kind, Role, batch_of, file_field, rest_name, schema_of
 from flows.ad_manager.reports import DAY_NAMES
 from flows.engine.text_tables import find_header
 
@@ -68,6 +69,8 @@ class CsvDump:
         # Where commas part the cells, a count or micros such as 105.034 is a decimal, and wrong.
         marks = "." if self._layout.delimiter == "," and field.kind != "number" else ".,"
         with self._about(field):
+            if field.kind == "text" and field.name.endswith("_ID"):
+                cells.refuse_rounded_ids(texts)
             return cells.typed(texts, field.kind, decimal_marks=marks, currency=currency)
 
     def _date(self, text: str, field: Field) -> date:
@@ -145,7 +148,7 @@ class CsvDump:
                     include_columns=names if only is None else [names[only]],
                 ),
             )
-            for block in blocks:
+            for block in _read_ahead(blocks):
                 yield pa.record_batch([_as_text(column) for column in block.columns], names=block.schema.names)
 
     @cached_property
@@ -179,7 +182,7 @@ class CsvDump:
             declared.get(name) or declared.get(rest_name(name)) or file_field(name, role, self.types or {})
             for name, role in named.values()
         ]
-        for name, count in Counter(field.name for field in fields).items():
+        for name, count in Counter(map(str.upper, schema_of(fields).names)).items():
             if count > 1:
                 raise BadInput(f"{self.label} has {count} columns for {name}. Keep one.")
         return dict(zip(fields, named, strict=True))
@@ -235,6 +238,15 @@ def _find_header(head: bytes) -> _Layout | None:
         header_only=len(head) < _HEAD_BYTES and not "".join(below).strip(),
         padded=f"{header.separator} " in line or f" {header.separator}" in line,
     )
+
+
+def _read_ahead(blocks: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Arrow cuts the next block into cells while this one is being typed."""
+    with ThreadPoolExecutor(1, "csv") as thread:
+        upcoming = thread.submit(next, blocks, None)
+        while (block := upcoming.result()) is not None:
+            upcoming = thread.submit(next, blocks, None)
+            yield block
 
 
 def _as_text(column: pa.Array) -> pa.Array:

@@ -55,8 +55,9 @@ async def sync_days(
         concurrency=way.concurrency,
         tag="ad-manager",
     )
-    if stored and not run.options.refresh:
-        others = _read_otherwise(run, source, states)
+    others = _read_otherwise(run, source, states) if stored else {}
+    _refuse_another_network(table.name, way.reading, list(others.values()))
+    if not run.options.refresh:
         _refuse_lost_columns(table.name, way.reading, list(others.values()), list(stored))
         # Old files may hold what the API no longer keeps.
         kept = {day for day, reading in others.items() if reading.way == "file" and not states[day].problem}
@@ -71,6 +72,9 @@ async def sync_days(
         run.report.outcomes[:] = outcomes = [outcome for outcome in outcomes if outcome.partition not in singly]
         outcomes += await sync(run, replace(source, partitions=singly, requests=lambda due: in_windows(due, 1)))
 
+    empty = [o.partition.values[0] for o in outcomes if o.status == "published" and o.load and not o.load.row_count]
+    if empty and way.reading.way == "script":
+        run.report.warn(f"The script gave no rows for {days.spans(empty)}. If there should be some, use --refresh.")
     done = {day for day, state in states.items() if is_settled(day, state.published)}
     if not (start or end) and (gaps := days.old_gaps(states, done, today)):
         runs = days.windows(gaps)
@@ -91,6 +95,14 @@ def _read_otherwise(run: Run, source: Source, states: Mapping[date, PartitionSta
             landings[partition.values[0]] = load.landing
     readings = {m.name: Reading.of(m.params) for m in read_manifests(run.lake, list(set(landings.values())))}
     return {day: readings[landing] for day, landing in landings.items() if landing in readings}
+
+
+def _refuse_another_network(table: str, reading: Reading, earlier: Sequence[Reading]) -> None:
+    if reading.network and (others := {each.network for each in earlier} - {None, reading.network}):
+        raise BadInput(
+            f"{table} holds days of network {others.pop()}, which those of network {reading.network} would replace. "
+            "Give each network a report name or a warehouse of its own."
+        )
 
 
 def _refuse_lost_columns(table: str, reading: Reading, earlier: Sequence[Reading], stored: Sequence[str]) -> None:

@@ -135,5 +135,5 @@ def _catalogued(name: str, role: Role) -> Kind | None:
 
 @cache
 def _catalogue(role: Role) -> dict[str, Kind]:
-    by_kind = yaml.safe_load(files(__package__).joinpath("fields.yaml").read_text())[f"{role}s"]
+    by_kind = yaml.load(files(__package__).joinpath("fields.yaml").read_text(), yaml.CSafeLoader)[f"{role}s"]
     return {name: kind for kind, names in by_kind.items() for name in names.split()}

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from blocks.ad_manager import AdManager
 from blocks.errors import BadInput
-from blocks.remote_host import RemoteHost
 from blocks.variables import AD_MANAGER_REPORTS
 from flows.ad_manager import history, ways
 from flows.ad_manager.daily import sync_days
@@ -66,21 +65,19 @@ async def ad_manager(
     else:
         definition = await _definition(run, name, definitions, needed=not files)
         settings = _demo_settings(run) if run.options.demo else await run.block(AdManager, network)
-        definition = replace(definition, currency=currency.upper() if currency else definition.currency)
-        if files or definition.script:
-            definition = replace(definition, currency=definition.currency or settings.currency_code)
+        is_csv = bool(files or definition.script)
+        code = currency or definition.currency or (settings.currency_code if is_csv else None)
+        definition = replace(definition, currency=code and code.upper())
         if files:
             outcomes = await history.sync_files(run, name, definition, files, span, date_format)
-        elif not definition.script:
-            way = await ways.through_api(run, definition, settings, window_days)
-            outcomes = await sync_days(run, name, way, start, end, settle_days)
-        elif run.options.demo:
-            raise BadInput(f"The report {name} runs a script on a real machine, and --demo has no stand-in for that.")
         else:
-            way = ways.through_script(
-                definition, await run.block(RemoteHost, host), settings.time_zone, window_days, date_format
-            )
+            if definition.script:
+                way = await ways.through_script(run, definition, host, settings.time_zone, window_days, date_format)
+            else:
+                way = await ways.through_api(run, definition, settings, window_days)
             outcomes = await sync_days(run, name, way, start, end, settle_days)
+        if is_csv and not code and any(outcome.status == "published" for outcome in outcomes):
+            run.report.warn("CSV_DUMP names no currency, so any money has a NULL currency_code. --currency sets it.")
 
     run.report.table("Restated days", restatements(outcomes))
     if any(outcome.load for outcome in outcomes):

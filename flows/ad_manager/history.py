@@ -100,13 +100,14 @@ async def rebuild(run: Run, name: str, span: tuple[date, date]) -> list[Outcome]
 
 def _distinct(places: Sequence[str]) -> list[Path]:
     """The files, less any that is a copy of another."""
-    paths: list[Path] = []
+    by_size: dict[int, list[Path]] = {}
     for path in (Path(place).expanduser() for place in places):
         if not path.is_file():
             raise BadInput(f"There is no file {path}.")
-        if not any(filecmp.cmp(path, other, shallow=False) for other in paths):
-            paths.append(path)
-    return paths
+        alike = by_size.setdefault(path.stat().st_size, [])
+        if not any(filecmp.cmp(path, other, shallow=False) for other in alike):
+            alike.append(path)
+    return [path for alike in by_size.values() for path in alike]
 
 
 def _days_of(dumps: Sequence[CsvDump]) -> set[date]:

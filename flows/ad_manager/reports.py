@@ -53,7 +53,7 @@ class Report(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     metrics: tuple[_Name, ...] = ()
     filters: tuple[Filter, ...] = ()
     currency: Annotated[str, msgspec.Meta(pattern=r"^[A-Z]{3}\Z")] | None = None
-    types: dict[str, Kind] = {}
+    types: dict[Annotated[str, msgspec.Meta(pattern=r"^[A-Z0-9_]+\Z")], Kind] = {}
     report_type: _Name = "HISTORICAL"
     ids: dict[
         Literal[

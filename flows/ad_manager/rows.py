@@ -26,6 +26,7 @@ class Reading(msgspec.Struct, frozen=True):
     currency: str | None
     date_format: str | None = None
     skipped: list[date] = []
+    network: str | None = None
 
     @classmethod
     def of(cls, params: dict[str, Any]) -> Self:
@@ -46,9 +47,7 @@ def parse(landed: Landed) -> Parsed:
         # The run completed and its total was verified, so a day with no rows has none.
         return Parsed((parse_page(page, reading.fields, reading.currency) for page in pages), confirms_empty=True)
     failed: dict[str, str] = {}
-    no_currency = not reading.currency and any(field.kind == "money" for field in reading.fields)
-    warnings = ["CSV_DUMP does not name its currency, so currency_code is NULL. --currency sets it."] * no_currency
-    return Parsed(_file_rows(landed, reading, failed), warnings=warnings, failed=failed)
+    return Parsed(_file_rows(landed, reading, failed), failed=failed)
 
 
 def _file_rows(landed: Landed, reading: Reading, failed: dict[str, str]) -> Iterator[pa.RecordBatch]:

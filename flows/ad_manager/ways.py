@@ -48,8 +48,8 @@ async def through_api(run: Run, report: Report, settings: AdManager, window_days
             await landing.keep(f"page{number}.json.gz", await asyncio.to_thread(igzip.compress, page, 1))
 
     return Way(
-        Reading("api", report.fields(), report.currency or network.currency_code),
-        [settings.network_code, definition],
+        Reading("api", report.fields(), report.currency or network.currency_code, network=settings.network_code),
+        definition,
         fetch,
         ZoneInfo(network.time_zone),
         window_days or API_WINDOW_DAYS,
@@ -57,11 +57,19 @@ async def through_api(run: Run, report: Report, settings: AdManager, window_days
     )
 
 
-def through_script(
-    report: Report, host: RemoteHost, time_zone: str | None, window_days: int | None, date_format: str | None
+async def through_script(
+    run: Run,
+    report: Report,
+    host_block: str | None,
+    time_zone: str | None,
+    window_days: int | None,
+    date_format: str | None,
 ) -> Way:
     script = report.script
     assert script
+    if run.options.demo:
+        raise BadInput("This report runs a script on a real machine, and --demo has no stand-in for that.")
+    host = await run.block(RemoteHost, host_block)
     if not command.takes_windows(script.command) and (window_days or 1) > 1:
         raise BadInput("--window-days needs both {start} and {end} in the script's command.")
     if not time_zone:

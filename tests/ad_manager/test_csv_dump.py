@@ -64,6 +64,8 @@ SAME = {
 }
 REFUSED = {
     "has lost digits": respelled(("21677451947", "2.16775E+10")),
+    "respelled by a spreadsheet": respelled(("AD_UNIT_ID", "DEAL_ID"), ("21677451947", "5.49644E+17")),
+    "may be 2013-11-26 or 2026-11-13": respelled(("2026-11-13", "26-11-13")),
     "money in whole micros": respelled(("105034", "105.034")),
     "decimals or thousands": respelled((",", ";"), ("24400", "24,000")),
     "may be 2026-02-11 or 2026-11-02": respelled(("2026-11-02", "02/11/2026")),

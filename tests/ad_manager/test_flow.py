@@ -118,6 +118,13 @@ def test_every_kind_of_field_reaches_the_table_and_a_definition_may_grow_but_not
     assert "no longer has ctr" in load(report="all", definitions=define("[CLICKS]"), **SPAN).problems[0]
 
 
+def test_another_network_does_not_replace_this_ones_days(load, api, monkeypatch):
+    load(**SPAN)
+    monkeypatch.setattr("flows.demo.ad_manager.NETWORK_CODE", "777")
+    monkeypatch.setenv("LAKEWARD_AD_MANAGER_NETWORK_CODE", "777")
+    assert f"holds days of network {NETWORK_CODE}" in load(**SPAN, refresh=True).problems[0]
+
+
 def test_a_dry_run_makes_no_report_and_no_file(load, api, data_dir):
     assert statuses(load(dry_run=True)) == ["due"] * 3
     assert not api.reports
