@@ -231,10 +231,13 @@ class ApiClient:
             from httpx_aiohttp import AiohttpTransport
 
             proxy = None if proxy_bypass(self._base.host) else getproxies().get(self._base.scheme)
-            self._transport = AiohttpTransport(
+            self._transport = transport = AiohttpTransport(
                 limits=httpx.Limits(max_connections=self._settings.concurrency),
                 proxy=httpx.Proxy(proxy) if proxy else None,
             )
+            transport.client = transport.get_client()
+            # aiohttp would resend a GET whose connection dropped, unpaced and uncounted, and it has no public switch.
+            transport.client._retry_connection = False
         return self._transport
 
     def _should_stop(self, state: tenacity.RetryCallState) -> bool:

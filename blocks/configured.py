@@ -25,7 +25,7 @@ class Configured(Block):
     async def resolve(cls, name: str | None = None) -> Self:
         """The Block called `name`, which must exist; with no name, the default one, which need not."""
         block_name = name or cls.default_name
-        saved, overrides = await cls._saved(block_name), cls.overrides(block_name)
+        saved, overrides = await cls.saved(block_name), cls.overrides(block_name)
         if saved is None and not overrides and block_name != cls.default_name:
             raise MissingBlock(
                 f"There is no {cls.get_block_type_name()} Block named {block_name!r}. "
@@ -44,7 +44,8 @@ class Configured(Block):
             raise BadInput(f"The Block {block_name!r} is not usable: {'; '.join(advice)}.") from None
 
     @classmethod
-    async def _saved(cls, name: str) -> dict[str, Any] | None:
+    async def saved(cls, name: str) -> dict[str, Any] | None:
+        """The fields of the Block called `name`, or None if there is none."""
         client, _ = get_or_create_client()
         try:
             document = await client.read_block_document_by_name(name, cls.get_block_type_slug())

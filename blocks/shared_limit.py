@@ -11,6 +11,10 @@ from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
 from blocks.errors import Transient
 
 
+def started_by_worker() -> bool:
+    return "PREFECT__FLOW_RUN_ID" in os.environ
+
+
 def limit_name(api: str) -> str:
     return f"lakeward-{api}"
 
@@ -20,7 +24,7 @@ class SharedLimit:
 
     def __init__(self, api: str) -> None:
         self._name = limit_name(api)
-        self._applies = "PREFECT__FLOW_RUN_ID" in os.environ
+        self._applies = started_by_worker()
         self._client: PrefectClient | None = None
         self._exits = AsyncExitStack()
         self._turn = asyncio.Lock()

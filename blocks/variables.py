@@ -90,5 +90,6 @@ ALERT_BLOCK = Variable(
     "alert_block", "", str.strip, "The notification Block for alerts, as `TYPE/NAME`: `slack-webhook/data-team`."
 )
 RETENTION_DAYS = Variable("retention_days", "7", _days, "Days that superseded and abandoned lake files are kept.")
+WORK_POOL = Variable("work_pool", "lakeward", str.strip, "The work pool that `prefect deploy` sends the flows to.")
 
 ALL = [value for value in list(globals().values()) if isinstance(value, Variable)]

@@ -1,6 +1,7 @@
 """What all tests share: a private Prefect, no telemetry, and ways to run flows and read what they wrote."""
 
 import asyncio
+import inspect
 import os
 import shutil
 import subprocess
@@ -76,19 +77,13 @@ def data_dir(tmp_path):
 @pytest.fixture
 def run_flow(prefect_database, data_dir):
     """Run a flow in this process, and return its Report whether it failed or not."""
-    from flows.engine.report import RunFailed
+    from flows.engine.pipeline import call
 
     def run(flow, *args, **parameters):
-        async def call():
-            if not parameters.keys() & {"lake", "warehouse"}:
-                parameters.setdefault("data_dir", str(data_dir))
-            state = await flow(*args, **parameters, return_state=True)
-            try:
-                return await state.result(fetch=True)
-            except RunFailed as failure:
-                return failure.report
-
-        return asyncio.run(call())
+        if not parameters.keys() & {"lake", "warehouse"}:
+            parameters.setdefault("data_dir", str(data_dir))
+        named = dict(zip(inspect.signature(flow.fn).parameters, args, strict=False))
+        return asyncio.run(call(flow, **named, **parameters))
 
     return run
 

@@ -10,17 +10,19 @@ from typing import Any, NoReturn
 from flows.engine.arguments import build_parser, read_signature
 
 
-def main(package: str | None) -> NoReturn:
+def main(package: str | None, **fixed: object) -> NoReturn:
     """Run the flow in the package's `flow.py`. Call it as `main(__package__)` from the package's `__main__.py`."""
     signature = read_signature(Path(sys.modules[str(package)].__path__[0], "flow.py"))
     parameters = vars(build_parser(f"python -m {package}", signature).parse_intermixed_args())
+    # A name that the terminal cannot show is no reason to fail.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Importing Prefect makes a million objects that never die; collecting among them takes longer than the import.
     gc.disable()
     from flows.engine import local_prefect
 
     local_prefect.tune()
     flow = getattr(importlib.import_module(f"{package}.flow"), signature.name)
-    _exit(_run(flow, parameters))
+    _exit(_run(flow, {**parameters, **fixed}))
 
 
 def _run(flow: Any, parameters: dict[str, Any]) -> int:
@@ -35,9 +37,7 @@ def _run(flow: Any, parameters: dict[str, Any]) -> int:
     async def run() -> Any:
         local_prefect.quieten()
         await local_prefect.migrate()
-        gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
-        gc.enable()
+        local_prefect.collect_less()
         state = await flow(**parameters, return_state=True)
         return await state.result(raise_on_failure=False, fetch=True)
 

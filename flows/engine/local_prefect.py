@@ -1,5 +1,6 @@
-"""Make Prefect quick and quiet for a run from the command line. Workers and imported flows are left alone."""
+"""Make Prefect quick and quiet in a process that is ours. A program that imports a flow is left alone."""
 
+import gc
 import logging
 import os
 import warnings
@@ -12,6 +13,13 @@ def tune() -> None:
     os.environ.setdefault("PREFECT_MEMOIZE_BLOCK_AUTO_REGISTRATION", "false")
     # `migrate` migrates instead.
     os.environ["PREFECT_API_DATABASE_MIGRATE_ON_START"] = "false"
+
+
+def collect_less() -> None:
+    """For a process that exists for one run: stop the garbage collector from walking through all of Prefect."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    gc.enable()
 
 
 def quieten() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 
@@ -19,6 +20,12 @@ class StorageOptions:
     warehouse: str | None = _option(None, "The name of the warehouse's Block, if not `warehouse`.")
     demo: bool = _option(False, "Use sample data from local stand-ins, in a folder of its own.")
     dry_run: bool = _option(False, "Say what would be done, and change nothing.")
+
+    def storage(self) -> dict[str, Any]:
+        """The parameters that give another flow, on any worker of this machine, the same lake and warehouse."""
+        folder = self.data_dir and str(Path(self.data_dir).expanduser().absolute())
+        given = {"data_dir": folder, "lake": self.lake, "warehouse": self.warehouse, "demo": self.demo}
+        return {name: value for name, value in given.items() if value}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ from prefect.context import FlowRunContext
 from prefect.states import Failed, State
 
 from blocks.errors import BadInput, LakewardError
+from blocks.shared_limit import started_by_worker
 from flows.engine.alerts import send_alerts
+from flows.engine.local_prefect import collect_less
 from flows.engine.options import Options, StorageOptions
 from flows.engine.outcomes import explain
 from flows.engine.report import Report, RunFailed, plain
@@ -50,14 +52,25 @@ def _as_flow(body: Body, options_type: type[StorageOptions]) -> Flow:
     run_flow.__name__, run_flow.__qualname__, run_flow.__module__ = body.__name__, body.__qualname__, body.__module__
     run_flow.__annotations__ = {p.name: p.annotation for p in signature.parameters.values()}
     run_flow.__signature__ = signature  # type: ignore[attr-defined]
+    subject = next((p.name for p in list(inspect.signature(body).parameters.values())[1:] if p.kind == kind), None)
     description = docstring.partition("\nArgs:")[0].strip()
-    return flow(run_flow, name=name, description=description, flow_run_name=lambda: _run_name(name, own))
+    return flow(run_flow, name=name, description=description, flow_run_name=lambda: _run_name(name, subject))
 
 
-def _run_name(name: str, own: list[inspect.Parameter]) -> str:
-    """What the run is about: its first parameter and its range, else its scheduled time."""
+async def call(subflow: Flow, **parameters: Any) -> Report:
+    """Run one of these flows, and return its report whether it failed or not."""
+    state = await subflow(**parameters, return_state=True)
+    try:
+        report: Report = await state.result(fetch=True)
+    except RunFailed as failure:
+        return failure.report
+    return report
+
+
+def _run_name(name: str, positional: str | None) -> str:
+    """What the run is about: its positional parameter and its range, else its scheduled time."""
     context = FlowRunContext.get()
-    subject = context.parameters.get(own[0].name) if own else None
+    subject = context.parameters.get(positional)
     if isinstance(subject, list) and subject:
         subject = f"{subject[0]} +{len(subject) - 1}" if len(subject) > 1 else subject[0]
     span = " to ".join(str(context.parameters[end]) for end in ("start", "end") if context.parameters.get(end))
@@ -68,6 +81,8 @@ def _run_name(name: str, own: list[inspect.Parameter]) -> str:
 
 async def _reported(name: str, options: Options, body: Body) -> Report | State:
     report = Report(name)
+    if started_by_worker():
+        collect_less()
     try:
         async with open_run(options, report) as run:
             await body(run)

@@ -1,6 +1,7 @@
 """What a run has to say: in the terminal, in Prefect's artifacts and in alerts."""
 
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -26,6 +27,7 @@ class Report:
         self.outcomes: list[Outcome] = []
         self.requests: dict[str, list[Request]] = {}
         self.sections: list[tuple[str, Rows]] = []
+        self.drawings: list[str] = []
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.failures: list[str] = []
@@ -37,8 +39,14 @@ class Report:
         if rows:
             self.sections.append((title, rows))
 
+    def verbatim(self, text: str) -> None:
+        """Show lines whose spacing matters."""
+        if text:
+            self.drawings.append("\n".join(map(plain, text.splitlines())))
+
     def note(self, text: str) -> None:
-        self.notes.append(text)
+        if text not in self.notes:
+            self.notes.append(text)
 
     def warn(self, text: str, *, alert: bool = False) -> None:
         self.warnings.append(text)
@@ -53,6 +61,13 @@ class Report:
         """Send this to the alert Block, even if the run succeeds."""
         self.alerts.append(text)
 
+    def include(self, other: "Report") -> None:
+        """Take in what a subflow found."""
+        self.outcomes += other.outcomes
+        self.warnings += other.warnings
+        self.failures += other.failures
+        self.is_bad_input |= other.is_bad_input
+
     def planned(self, table: str, requests: Sequence[Request]) -> None:
         self.requests.setdefault(table, []).extend(requests)
 
@@ -62,7 +77,7 @@ class Report:
         for outcome in self.outcomes:
             if outcome.is_problem:
                 by_reason.setdefault((outcome.table, outcome.status, outcome.reason), []).append(outcome.partition.id)
-        lines = [f"{table} {_some(ids)} {status}: {reason}" for (table, status, reason), ids in by_reason.items()]
+        lines = [f"{table} {some(ids)} {status}: {reason}" for (table, status, reason), ids in by_reason.items()]
         return [*self.failures, *lines]
 
     def closing_lines(self) -> list[str]:
@@ -113,7 +128,9 @@ class Report:
             rows = [columns, ["-" * width for width in widths], *cells]
             padded = ("  ".join(c + " " * (w - cell_len(c)) for c, w in zip(r, widths, strict=True)) for r in rows)
             blocks.append("\n".join([title, *(f"  {line}".rstrip() for line in padded)]))
-        return "\n\n".join(filter(None, [*blocks, "\n".join(map(plain, self.notes)), "\n".join(self.closing_lines())]))
+        return "\n\n".join(
+            filter(None, [*blocks, *self.drawings, "\n".join(map(plain, self.notes)), "\n".join(self.closing_lines())])
+        )
 
     def as_markdown(self) -> str:
         blocks = [_escaped(line) for line in self.closing_lines()]
@@ -121,6 +138,7 @@ class Report:
             rows = [" | ".join(map(_escaped, row)) for row in [columns, *cells]]
             rows.insert(1, " | ".join("---" for _ in columns))
             blocks.append(f"### {_escaped(title)}\n\n" + "\n".join(f"| {row} |" for row in rows))
+        blocks += [textwrap.indent(drawing, "    ") for drawing in self.drawings]
         return "\n\n".join([*blocks, *(_escaped(plain(note)) for note in self.notes)])
 
 
@@ -137,7 +155,7 @@ def capped(lines: Iterable[str]) -> list[str]:
     return every if len(every) <= MAX_LINES else [*every[:MAX_LINES], f"... and {len(every) - MAX_LINES:,} more."]
 
 
-def _some(names: Sequence[str]) -> str:
+def some(names: Sequence[str]) -> str:
     return ", ".join(names[:MAX_NAMES]) + (f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else "")
 
 

@@ -95,7 +95,7 @@ async def open_run(options: Options, report: Report | None = None) -> AsyncItera
             run.checks = await gate.load(run, options.checks)
         with warehouse.session():
             warehouse.check_format()
-        lake.check_format(stamp=not options.dry_run)
+        lake.check_format(stamp=False)
         yield run
         if options.checks and not run.report.problems:
             gate.refuse_unused(run.checks)

@@ -149,6 +149,7 @@ async def _carry_out(run: Run, works: Sequence[Work]) -> None:
     if not busy:
         return
     retention_days = await run.variable(RETENTION_DAYS)
+    run.lake.check_format(stamp=True)
     for work in busy:
         if work.requests:
             work.open_runs.open()

@@ -1,0 +1,83 @@
+"""Start a Prefect server and a worker on this machine, and deploy every flow. Ctrl-C stops them."""
+
+import argparse
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import httpx
+import tenacity
+
+PREFECT = [sys.executable, "-m", "prefect", "--no-prompt"]
+START_SECONDS = 180
+STOP_SECONDS = 15
+
+
+@contextmanager
+def running(*command: str, quiet: bool = False) -> Iterator[subprocess.Popen[bytes]]:
+    """A program in a process group of its own, all of which ends with the block."""
+    process = subprocess.Popen(command, start_new_session=True, stdout=subprocess.DEVNULL if quiet else None)
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGTERM)
+            process.wait(STOP_SECONDS)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(httpx.HTTPError),
+    wait=tenacity.wait_fixed(0.3),
+    stop=tenacity.stop_after_delay(START_SECONDS),
+    retry_error_callback=lambda _: sys.exit(f"Prefect's server did not start in {START_SECONDS} s."),
+)
+def _wait_for(server: subprocess.Popen[bytes], api: str) -> None:
+    if server.poll() is not None:
+        raise SystemExit("Prefect's server stopped. Its reason is above.")
+    httpx.get(f"{api}/health", trust_env=False).raise_for_status()
+
+
+def _step(*command: str) -> None:
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode:
+        raise SystemExit(done.stdout)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m deployments.up", description=__doc__)
+    parser.add_argument("--port", type=int, default=4200)
+    parser.add_argument("--data-dir", default="data", help="Where new Blocks keep data. Default: data.")
+    arguments = parser.parse_args()
+    try:
+        socket.create_server(("127.0.0.1", arguments.port)).close()
+    except (OSError, OverflowError):
+        raise SystemExit(
+            f"Port {arguments.port} is not free. Stop what uses it, or give another with --port."
+        ) from None
+    address = f"http://127.0.0.1:{arguments.port}"
+    os.environ["PREFECT_API_URL"] = f"{address}/api"
+    os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    print("Starting Prefect's server, and deploying the flows...", flush=True)
+    serve = [*PREFECT, "server", "start", "--host", "127.0.0.1", "--port", str(arguments.port)]
+    with suppress(KeyboardInterrupt), running(*serve, quiet=True) as server:
+        _wait_for(server, f"{address}/api")
+        _step(sys.executable, "-m", "deployments.bootstrap", "--data-dir", arguments.data_dir)
+        _step(*PREFECT, "deploy", "--all")
+        with running(*PREFECT, "worker", "start", "--pool", "lakeward") as worker:
+            print(f"The UI is at {address}\nFor other terminals: export PREFECT_API_URL={address}/api", flush=True)
+            while server.poll() is None and worker.poll() is None:
+                time.sleep(1)
+            raise SystemExit("The server or the worker stopped. Its reason is above.")
+
+
+if __name__ == "__main__":
+    main()

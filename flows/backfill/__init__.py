@@ -1,0 +1,1 @@
+"""Fill the gaps in a range of days."""

@@ -1,0 +1,59 @@
+# Run `python -m deployments.bootstrap` once, then `prefect deploy --all`.
+# Parameters name Blocks and never refer to them: Prefect would store what they hold as plain text.
+name: lakeward
+
+# Workers import the installed project, so there is no code to pull.
+pull:
+  - prefect.deployments.steps.set_working_directory:
+      directory: .
+
+definitions:
+  common: &common
+    name: lakeward
+    enforce_parameter_schema: true
+    work_pool:
+      name: "{{ prefect.variables.work_pool }}"
+
+deployments:
+  - <<: *common
+    entrypoint: flows.favorite_authors.flow.favorite_authors
+    description: Daily, find the authors in the Variable `favorite_authors` and load all their works.
+    tags: [lakeward, open-library]
+    schedules: [{cron: "0 3 * * *", timezone: UTC, active: true}]
+
+  - <<: *common
+    entrypoint: flows.database_tables.flow.database_tables
+    description: >-
+      Hourly, copy the tables in the Variable `database_tables`.
+      Save the `transaction-db` Block, then switch the schedule on.
+    tags: [lakeward, database]
+    schedules: [{cron: "0 * * * *", timezone: UTC, active: false}]
+
+  - <<: *common
+    entrypoint: flows.ad_manager.flow.ad_manager
+    description: >-
+      Daily, load the days of an Ad Manager report that are new or may have been restated.
+      Fill in the `ad-manager` Block, then switch the schedule on.
+    tags: [lakeward, ad-manager]
+    schedules: [{cron: "0 10 * * *", timezone: UTC, active: false}]
+
+  - <<: *common
+    entrypoint: flows.similarweb.flow.similarweb
+    description: >-
+      Daily, look for a new month of traffic for the Variable `similarweb_domains`, and buy it only if there is one.
+      Fill in the `similarweb` Block, then switch the schedule on.
+    tags: [lakeward, similarweb]
+    schedules: [{cron: "0 6 * * *", timezone: UTC, active: false}]
+
+  - <<: *common
+    entrypoint: flows.data_checks.flow.data_checks
+    description: Daily, run a suite of SQL checks against the warehouse.
+    tags: [lakeward, checks]
+    parameters: {suite: checks/warehouse.yaml}
+    schedules: [{cron: "0 12 * * *", timezone: UTC, active: true}]
+
+  - <<: *common
+    entrypoint: flows.backfill.flow.backfill
+    description: Load what is missing from a range of days. It needs room on a worker for itself and for its runs.
+    tags: [lakeward, operations]
+    schedules: []
