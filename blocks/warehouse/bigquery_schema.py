@@ -1,0 +1,108 @@
+"""Table declarations and views as BigQuery spells them."""
+
+import re
+
+import pyarrow as pa
+import sqlglot
+from google.cloud.bigquery import SchemaField
+from sqlglot import exp
+from sqlglot.optimizer.scope import traverse_scope
+
+from blocks.errors import LakewardError
+from blocks.warehouse.ledger import LEDGER
+from blocks.warehouse.tables import INSTANT, Table
+
+MAX_CLUSTERING_COLUMNS = 4
+
+_TYPES = {
+    pa.string(): "STRING",
+    pa.binary(): "BYTES",
+    pa.bool_(): "BOOL",
+    pa.int16(): "INT64",
+    pa.int32(): "INT64",
+    pa.int64(): "INT64",
+    pa.float32(): "FLOAT64",
+    pa.float64(): "FLOAT64",
+    pa.date32(): "DATE",
+    pa.time64("us"): "TIME",
+    pa.timestamp("us"): "DATETIME",
+    INSTANT: "TIMESTAMP",
+}
+# The REST API answers in the names of BigQuery's legacy SQL.
+_STANDARD_NAMES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
+_DATED = {"DATE", "DATETIME", "TIMESTAMP"}
+_CLUSTERABLE = {"STRING", "BOOL", "INT64", "NUMERIC", "BIGNUMERIC", *_DATED}
+_RESERVED_PREFIXES = (
+    *("_TABLE_", "_FILE_", "_PARTITION", "_ROW_TIMESTAMP", "__ROOT__", "_COLIDENTIFIER"),
+    *("_CHANGE_SEQUENCE_NUMBER", "_CHANGE_TYPE", "_CHANGE_TIMESTAMP"),
+)
+
+
+def sql_type(kind: pa.DataType) -> str:
+    if pa.types.is_list(kind) and not pa.types.is_list(kind.value_type):
+        return f"ARRAY<{sql_type(kind.value_type)}>"
+    if pa.types.is_decimal128(kind):
+        return "NUMERIC" if kind.scale <= 9 and kind.precision - kind.scale <= 29 else "BIGNUMERIC"
+    if kind not in _TYPES:
+        raise LakewardError(f"BigQuery cannot store the type {kind}. Use one of {', '.join(map(str, _TYPES))}.")
+    return _TYPES[kind]
+
+
+def stored_type(field: SchemaField) -> str:
+    """An existing column's type. A scale is part of it, as such a column would round what it is given."""
+    name = _STANDARD_NAMES.get(field.field_type, field.field_type)
+    if field.precision is not None:
+        name += f"({field.precision},{field.scale or 0})"
+    return f"ARRAY<{name}>" if field.mode == "REPEATED" else name
+
+
+def schema_fields(table_name: str, schema: pa.Schema) -> list[SchemaField]:
+    """No column is REQUIRED: nullable Parquet does not load into one, and the checks see to NULLs."""
+    fields = []
+    for field in schema:
+        legal = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,299}", field.name)
+        if not legal or field.name.upper().startswith(_RESERVED_PREFIXES):
+            raise LakewardError(
+                f"BigQuery does not take the column name {field.name!r} of {table_name}. Rename it in the source "
+                "query, with letters, digits and underscores, starting with a letter."
+            )
+        kind = sql_type(field.type)
+        element = kind.removeprefix("ARRAY<").removesuffix(">")
+        fields.append(SchemaField(field.name, element, "NULLABLE" if element == kind else "REPEATED"))
+    return fields
+
+
+def partition_column(table: Table) -> str | None:
+    dated = table.date_column and sql_type(table.schema.field(table.date_column).type) in _DATED
+    return table.date_column if dated else None
+
+
+def clustering_columns(table: Table) -> list[str]:
+    # Partitions are looked up by their own columns, so those come first.
+    names = ("table_name", "partition_id") if table is LEDGER else dict.fromkeys((*table.partition_by, *table.key))
+    usable = [name for name in names if sql_type(table.schema.field(name).type) in _CLUSTERABLE]
+    return [name for name in usable if name != partition_column(table)][:MAX_CLUSTERING_COLUMNS]
+
+
+def create_statement(table: Table, relation: str) -> str:
+    """What an administrator runs where Lakeward may not create the table."""
+    columns = ", ".join(f"`{field.name}` {sql_type(field.type)}" for field in table.stored_schema)
+    statement = f"CREATE TABLE {relation} ({columns})"
+    if column := partition_column(table):
+        is_date = table.schema.field(column).type == pa.date32()
+        statement += f" PARTITION BY `{column}`" if is_date else f" PARTITION BY DATE(`{column}`)"
+    if clustering := clustering_columns(table):
+        statement += f" CLUSTER BY `{'`, `'.join(clustering)}`"
+    return statement
+
+
+def view_query(sql: str, project: str, dataset: str) -> str:
+    """A view written for DuckDB. BigQuery wants each table in it named in full."""
+    query = sqlglot.parse_one(sql, "duckdb")
+    for scope in traverse_scope(query):
+        for source in scope.sources.values():
+            if isinstance(source, exp.Table) and not source.db:
+                if not source.alias:
+                    source.set("alias", exp.TableAlias(this=exp.to_identifier(source.name)))
+                source.set("this", exp.to_identifier(f"{project}.{dataset}.{source.name}", quoted=True))
+    return query.sql("bigquery", pretty=True, unsupported_level=sqlglot.ErrorLevel.RAISE)

@@ -1,0 +1,49 @@
+"""Google's own analyser, which refuses the DuckDB-only SQL that the emulator lets through."""
+
+from functools import cache
+
+_KINDS = {"INTEGER": "INT64", "FLOAT": "DOUBLE", "FLOAT64": "DOUBLE", "BOOLEAN": "BOOL"}
+
+
+@cache
+def _zetasql():
+    import wasmtime
+    from zetasql import api, types
+    from zetasql.core import wasm_client
+
+    def with_disk_cache():
+        config = wasmtime.Config()
+        config.cache = True
+        return config
+
+    # Compiling the analyser takes most of a minute, and zetasql has no setting for the cache.
+    wasm_client.Config = with_disk_cache
+    language = types.LanguageOptions.maximum_features()
+    language.product_mode = types.ProductMode.PRODUCT_EXTERNAL
+    language.reserved_keywords = ["QUALIFY"]
+    return api, types, language
+
+
+def analyse(scripts, schemas):
+    """Raise unless every statement resolves. `schemas` has the REST API's fields for each full table name."""
+    api, types, language = _zetasql()
+
+    def type_of(field):
+        kind = types.Type(type_kind=types.TypeKind[f"TYPE_{_KINDS.get(field['type'], field['type'])}"])
+        return api.TypeFactory.create_array_type(kind) if field.get("mode") == "REPEATED" else kind
+
+    builder = api.CatalogBuilder("catalogue")
+    for full_name, fields in schemas.items():
+        for name in (full_name, full_name.rpartition(".")[2]):
+            table = api.TableBuilder(name)
+            for field in fields:
+                table.add_column(field["name"], type_of(field))
+            builder.add_table(table.build())
+    catalogue = builder.with_builtin_functions(types.ZetaSQLBuiltinFunctionOptions(language_options=language)).build()
+    loads = types.AnalyzerOptions.QueryParameter(name="loads", type=type_of({"type": "STRING"}))
+    options = types.AnalyzerOptions(language_options=language, query_parameters=[loads])
+    for script in dict.fromkeys(scripts):
+        try:
+            assert list(api.Analyzer.iterate_script(script, options, catalogue))
+        except Exception as error:
+            raise AssertionError(f"{error}\nin: {script}") from None

@@ -1,0 +1,110 @@
+"""What both warehouses promise, from either lake."""
+
+import math
+from dataclasses import replace
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+from blocks.errors import LakewardError
+from blocks.warehouse import INSTANT, LEDGER, Partition, Table
+from blocks.warehouse.ledger import ledger_rows
+from blocks.warehouse.statements import Statements
+from tests.cloud.publishing import DAILY, MONDAY, TUESDAY, WEDNESDAY, at, days, loads_of, publish, rows_of
+
+
+def test_days_are_replaced_emptied_or_left_alone_and_an_older_read_loses(lake, warehouse):
+    week = days(MONDAY, TUESDAY, WEDNESDAY)
+    publish(lake, warehouse, DAILY, week, [(day, id, "old") for day in (MONDAY, TUESDAY, WEDNESDAY) for id in (1, 2)])
+    publish(lake, warehouse, DAILY, week[:2], [(MONDAY, 3, "new")], hour=2)
+    assert rows_of(warehouse, DAILY) == [(MONDAY, 3, "new"), (WEDNESDAY, 1, "old"), (WEDNESDAY, 2, "old")]
+    late = publish(lake, warehouse, DAILY, week, [(TUESDAY, 9, "stale"), (WEDNESDAY, 9, "newer")], hour=1)
+    assert late == ["2026-01-07"]
+    publish(lake, warehouse, DAILY, week[:1], [], hour=3)
+    assert rows_of(warehouse, DAILY) == [(WEDNESDAY, 9, "newer")]
+    assert {id: state.published for id, state in warehouse.states("daily").items()} == {
+        partition.id: loads_of(DAILY, [partition], hour)[0] for partition, hour in zip(week, (3, 2, 1), strict=True)
+    }
+
+
+def test_rows_are_replaced_by_key(lake, warehouse):
+    schema = pa.schema([("id", pa.int64()), ("changed", INSTANT)])
+    table = Table("orders", schema, key=("id",), date_column="changed", merge=True)
+    publish(lake, warehouse, table, [Partition.between(None, at(0))], [(1, at(-2)), (2, at(-1))])
+    publish(
+        lake, warehouse, table, [Partition.between(at(0), at(48)), Partition.undated()], [(2, at(30)), (3, None)], 1
+    )
+    assert rows_of(warehouse, table) == [(1, at(-2)), (2, at(30)), (3, None)]
+
+
+def test_partitions_named_by_awkward_text_are_told_apart(lake, warehouse):
+    schema = pa.schema([("owner", pa.string()), ("shelf", pa.string()), ("book", pa.int64())])
+    table = Table("books", schema, key=("owner", "book"), partition_by=("owner", "shelf"), first_seen="first_seen_at")
+    odd = 'O\'Brien\\ "é"; --\n`/%'
+    places = [(odd, "a"), (odd, "b"), ("x", "a"), ("x", "b")]
+    publish(lake, warehouse, table, [Partition.of(*p) for p in places], [(*p, n) for n, p in enumerate(places)])
+    publish(lake, warehouse, table, [Partition.of(odd, "a"), Partition.of("x", "b")], [(odd, "a", 0)], hour=1)
+    assert rows_of(warehouse, table) == [(odd, "a", 0), (odd, "b", 1), ("x", "a", 2)]
+    assert warehouse.query("SELECT DISTINCT first_seen_at FROM books").rows == [(at(0),)]
+    assert set(warehouse.states("books")) == {Partition.of(*place).id for place in places}
+
+
+def test_a_new_column_is_added_and_a_changed_type_is_refused(lake, warehouse):
+    publish(lake, warehouse, DAILY, days(MONDAY), [(MONDAY, 1, "a")])
+    wider = replace(DAILY, schema=DAILY.schema.insert(2, pa.field("score", pa.float64())))
+    publish(lake, warehouse, wider, days(TUESDAY), [(TUESDAY, 1, 0.5, "b")])
+    changed = replace(wider, schema=wider.schema.set(2, pa.field("score", pa.string())))
+    with pytest.raises(LakewardError, match="Column 'score' of daily would change"):
+        publish(lake, warehouse, changed, days(TUESDAY), [(TUESDAY, 1, "x", "c")], hour=1)
+    assert rows_of(warehouse, wider) == [(MONDAY, 1, None, "a"), (TUESDAY, 1, 0.5, "b")]
+
+
+def test_every_column_type_comes_back_exact(lake, warehouse):
+    samples = [
+        (pa.int64(), -(2**63)),
+        (pa.int32(), 2**31 - 1),
+        (pa.int16(), -1),
+        (pa.string(), "naïve 🦆 '\\\n"),
+        (pa.binary(), b"\x00\xff"),
+        (pa.bool_(), False),
+        (pa.float64(), 0.1 + 0.2),
+        (pa.float64(), math.inf),
+        (pa.float32(), 0.25),
+        (pa.decimal128(38, 9), Decimal("99999999999999999999999999999.999999999")),
+        (pa.decimal128(30, 12), Decimal("-0.000000000001")),
+        (pa.date32(), date(1, 1, 1)),
+        (pa.time64("us"), time(23, 59, 59, 999999)),
+        (pa.timestamp("us"), datetime(2026, 3, 29, 2, 30, 0, 1)),
+        (INSTANT, datetime(1969, 12, 31, 23, 59, 59, 999999, UTC)),
+        (pa.list_(pa.string()), ["a", ""]),
+    ]
+    table = Table("kinds", pa.schema([(f"c{n}", kind) for n, (kind, _) in enumerate(samples)]))
+    rows = [tuple(value for _, value in samples), (*[None] * (len(samples) - 1), [])]
+    publish(lake, warehouse, table, [Partition.whole()], rows)
+    assert rows_of(warehouse, table) == rows
+    assert list(warehouse.columns("kinds").values()) == [warehouse.sql_type(kind) for kind, _ in samples]
+
+
+def test_a_failed_publish_leaves_the_rows_and_the_ledger_as_they_were(lake, warehouse, monkeypatch):
+    publish(lake, warehouse, DAILY, days(MONDAY), [(MONDAY, 1, "old")])
+    real = Statements.publish
+    failing = f"UPDATE {warehouse.relation('daily')} SET id = CAST(note AS {warehouse.sql_type(pa.int64())}) WHERE TRUE"
+    monkeypatch.setattr(Statements, "publish", lambda *args, **options: [*real(*args, **options), failing])
+    with pytest.raises(LakewardError, match="new"):
+        publish(lake, warehouse, DAILY, days(MONDAY), [(MONDAY, 2, "new")], hour=1)
+    assert rows_of(warehouse, DAILY) == [(MONDAY, 1, "old")]
+    assert warehouse.query("SELECT as_of FROM _loads").rows == [(at(0),)]
+
+
+def test_reading_creates_nothing_and_changes_nothing(warehouse):
+    warehouse.check_format()
+    assert (warehouse.columns("daily"), warehouse.states("daily")) == (None, {})
+    held = [load._replace(status="held", reason="it's\nodd") for load in loads_of(DAILY, days(MONDAY), 0)]
+    warehouse.append(LEDGER, ledger_rows(held))
+    with pytest.raises(LakewardError, match=r"read-only|one SELECT"):
+        warehouse.query("DELETE FROM _loads WHERE TRUE")
+    warehouse.replace_view("problems", "WITH l AS (SELECT * FROM _loads) SELECT l.reason::VARCHAR AS why FROM l")
+    assert warehouse.query("SELECT why FROM problems", max_rows=5).rows == [("it's\nodd",)]
+    assert warehouse.states("daily")["2026-01-05"].problem == held[0]
