@@ -26,6 +26,8 @@ _MAX_URL_LENGTH = 8192
 def clean_domain(text: str) -> str:
     """The host of a domain or pasted URL: lower case, ASCII, without `www.`."""
     written = text.strip().strip("<>\"'“”‘’\u200b\ufeff").strip()
+    if not written:
+        raise BadInput("The domain is empty. Fill it in, or remove the row.")
     try:
         if len(written) > _MAX_URL_LENGTH or re.search(r"[\t\r\n]", written):
             raise ValueError("urlsplit would join the parts")

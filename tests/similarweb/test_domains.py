@@ -33,7 +33,7 @@ def test_a_domain_has_one_spelling(written, domain):
     ["", "example", "a b.com", "me@example.com", "mailto:me@example.com", "127.0.0.1", "../x", "a..com", "list.csv"],
 )
 def test_what_is_no_domain_is_refused(written):
-    with pytest.raises(BadInput, match="is not a domain"):
+    with pytest.raises(BadInput, match=r"is not a domain|domain is empty"):
         spelling.clean_domain(written)
 
 
