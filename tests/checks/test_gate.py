@@ -90,7 +90,6 @@ EVERY_KIND = {
         "passed passed passed"
     ),
     "kind: freshness, table: sales, column: day, max_age: 1h": "passed passed passed",
-    "kind: column, table: sales, column_mapping: {nope: {min: {geq_to: 0}}}": "error error error",
 }
 EARLIER = {1: [(1, 10)], 2: [(9, 999)]}
 LATER = {2: [(2, 11)], 3: [(1, 12)], 4: [(3, 50), (4, 50)]}
@@ -117,6 +116,12 @@ def test_a_warning_publishes_and_an_empty_partition_needs_allow_empty(load):
     assert "the min is -1" in report.warnings[0]
     assert statuses(load({2: []}, POSITIVE)) == "held"
     assert statuses(load({2: []}, POSITIVE + ", allow_empty: true")) == "published"
+
+
+def test_a_check_that_cannot_run_holds_its_partitions(load):
+    report = load({1: [(1, 1)], 2: [(2, 1)]}, POSITIVE, POSITIVE.replace("amount", "amuont"))
+    assert statuses(report) == "held held"
+    assert "Check c1.amuont.min: Binder Error" in report.problems[0]
 
 
 def test_a_misspelt_table_publishes_nothing(load, sql):

@@ -196,7 +196,8 @@ class _Planner:
         needs = [rows, replace(rows, expression=f"SUM({breaks})")]
         if self.dialect == "bigquery" and columns and not has_window:
             # A query for sample rows would be billed; these two come from columns that are read anyway.
-            example = f"IF({sql}, NULL, TO_JSON_STRING(STRUCT({', '.join(columns)})))"
+            fields = ", ".join(f"{column} AS {column.rpartition('.')[2]}" for column in columns)
+            example = f"IF({sql}, NULL, TO_JSON_STRING(STRUCT({fields})))"
             needs += [replace(rows, expression=f"{end}({example})") for end in ("MIN", "MAX")]
 
         def judge(count: int | None, broken: int | None, *examples: str | None) -> Finding:

@@ -111,8 +111,12 @@ def _load(content: str | bytes, origin: str) -> object:
     try:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadInput(f"{origin}{line}: {' '.join(filter(None, (error.context, error.problem)))}.") from None
+        mark, problem = error.problem_mark, " ".join(filter(None, (error.context, error.problem)))
+        if not mark or not mark.buffer:
+            raise BadInput(f"{origin}: {problem}.") from None
+        # Quoted with escapes, which shows a tab or a no-break space for what it is.
+        near = mark.buffer[max(0, mark.pointer - 60) : mark.pointer + 20].rstrip("\0")
+        raise BadInput(f"{origin}, line {mark.line + 1}: {problem}, near {near!r}.") from None
     except yaml.YAMLError:
         raise BadInput(f"{origin} is not readable text. Save it as UTF-8, without control characters.") from None
     except ValueError as error:
