@@ -37,11 +37,14 @@ class OpenLibrary(ApiBlock):
             raise ValueError("must be one line of plain ASCII")
         return contact
 
+    @property
+    def user_agent(self) -> str:
+        return f"Lakeward ({contact})" if (contact := (self.contact or "").strip()) else "Lakeward"
+
     def client(self) -> "OpenLibraryClient":
-        contact = (self.contact or "").strip()
-        agent = f"Lakeward ({contact})" if contact else "Lakeward"
+        pace = 3 if (self.contact or "").strip() else 1
         return OpenLibraryClient(
-            "Open Library", self, headers={"User-Agent": agent}, requests_per_second=3 if contact else 1
+            "Open Library", self, headers={"User-Agent": self.user_agent}, requests_per_second=pace
         )
 
 

@@ -1,7 +1,7 @@
 """The JSON files with fixed names: `valid_authors/`, `error_authors/` and `works/`."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 
 import msgspec
@@ -41,17 +41,20 @@ def _write_line(text: str, path: Path) -> None:
 
 
 def export_works(run: Run, keys: Sequence[str]) -> None:
+    # A landing from the dumps holds many authors, so they are written together and it is opened once.
+    opened = lru_cache(maxsize=2)(lambda landing: Landed.open(run.lake, WORKS, landing))
+
     def files() -> Iterator[Export]:
         states = run.warehouse.states(WORKS.name, keys)
-        for key in keys:
-            if key in states and (load := states[key].published):
-                yield Export(f"works/{key}.json", load.recorded_at, partial(_write_works, run, load))
+        loads = [load for key in keys if key in states and (load := states[key].published)]
+        for load in sorted(loads, key=lambda load: load.landing or ""):
+            yield Export(f"works/{load.partition_id}.json", load.recorded_at, partial(_write_works, opened, load))
 
     export(run, "works", files)
 
 
-def _write_works(run: Run, load: Load, path: Path) -> None:
-    records = raw_works(Landed.open(run.lake, WORKS, load.landing), load.row_count)
+def _write_works(opened: Callable[[str | None], Landed], load: Load, path: Path) -> None:
+    records = raw_works(opened(load.landing), load.partition_id, load.row_count)
     lines = b"\n".join([*records, b""])
     if lines.count(b"\n") > len(records):
         lines = b"".join(msgspec.json.format(record, indent=-1) + b"\n" for record in records)

@@ -8,10 +8,14 @@ from blocks.variables import FAVORITE_AUTHORS
 from flows.engine.pipeline import pipeline
 from flows.engine.run import Run
 from flows.engine.sync import sync
+from flows.engine.text_tables import read_text
 from flows.favorite_authors.exports import export_authors, export_works
 from flows.favorite_authors.findings import accepted, log_verdicts, read_matches, report_findings
-from flows.favorite_authors.matches import AUTHORS_VIEW, matches_source, tidy_requests
-from flows.favorite_authors.works import works_source
+from flows.favorite_authors.matches import AUTHOR_MATCHES, AUTHORS_VIEW, matches_source
+from flows.favorite_authors.new_works import report_new_works
+from flows.favorite_authors.reading_lists import read_list
+from flows.favorite_authors.wishes import wishes
+from flows.favorite_authors.works import WORKS, works_source
 
 
 @pipeline
@@ -19,6 +23,12 @@ async def favorite_authors(
     run: Run,
     names: list[str] | None = None,
     *,
+    file: str | None = None,
+    min_rating: float | None = None,
+    shelf: list[str] | None = None,
+    dumps: str | None = None,
+    download: str | None = None,
+    alert_new_works: bool = False,
     threshold: float = 96,
     expression: str = (
         "{key: key, name: name, birth_date: birth_date, work_count: work_count, top_work: top_work, "
@@ -31,7 +41,14 @@ async def favorite_authors(
     """Find authors in Open Library and load all their works.
 
     Args:
-        names: Names, or keys such as OL23919A. With none, the Variable `favorite_authors`.
+        names: Names, or keys such as OL23919A. With none and no file, the Variable `favorite_authors`.
+        file: A reading list, as a local path or a lake object: one name a line, a CSV or TSV with an author column,
+            or an export from Goodreads, StoryGraph, LibraryThing, Calibre or Open Library.
+        min_rating: Take only the authors of books in the file that are rated at least this.
+        shelf: Take only the authors of books in the file that are on one of these shelves.
+        dumps: Read Open Library's monthly dumps from this folder, and make no API call.
+        download: First download the dumps of this date, or `latest`, into the folder. A stopped download resumes.
+        alert_new_works: Send the works that are new since the last run to the alert Block.
         threshold: The score from 0 to 100 that accepts a record. Above 95, only the same name does.
         expression: The JMESPath expression that reduces an accepted record for `valid_authors/KEY.json`.
         max_works: Load at most this many works of each author.
@@ -44,11 +61,29 @@ async def favorite_authors(
         raise BadInput("--max-works must be at least 1. Leave it out to load all works.")
     if not 0 <= max_age_hours <= 1e6:
         raise BadInput("--max-age-hours must be from 0 to 1000000.")
-    requests = tidy_requests(names or await run.variable(FAVORITE_AUTHORS))
-    client = await run.connect((await _open_library(run, open_library)).client())
+    if not file and (shelf or min_rating is not None):
+        raise BadInput("--min-rating and --shelf filter a reading list. Give one with --file.")
+    if download and not dumps:
+        raise BadInput("--download needs a folder to keep the dumps in. Give one with --dumps.")
+    if download and run.options.demo:
+        raise BadInput("The demo has no dumps to download. Leave out --demo or --download.")
+    entries = read_list(read_text(file, run.lake), file, min_rating, shelf or ()) if file else []
+    titles = wishes(names or ([] if file else await run.variable(FAVORITE_AUTHORS)), entries)
+    requests = list(titles)
+    settings = await _open_library(run, open_library)
+    client = await run.connect(settings.client())
     max_age = timedelta(hours=max_age_hours)
 
-    searches = await sync(run, matches_source(client, requests, threshold, expression, max_age))
+    source = matches_source(client, titles, threshold, expression, max_age)
+    bulk = None
+    if dumps and not run.options.rebuild:
+        from flows.favorite_authors.dumps.sources import open_dumps
+
+        bulk = await open_dumps(run, dumps, download, settings)
+    for table in (AUTHOR_MATCHES, WORKS):
+        run.report.planned(table.name, [])  # The gate must know both before either is published.
+
+    searches = await sync(run, bulk.matches(source, titles, threshold) if bulk else source)
     with run.warehouse.session():
         matches = read_matches(run, requests)
         if any(outcome.load for outcome in searches) and not run.options.dry_run:
@@ -60,9 +95,13 @@ async def favorite_authors(
     keys = list(dict.fromkeys(match.author_key for match in accepted(matches)))
     listings = []
     if keys:
-        listings = await sync(run, works_source(client, keys, max_works, max_age, allow_loss=run.options.allow_empty))
+        source = works_source(client, keys, max_works, max_age, allow_loss=run.options.allow_empty)
+        listings = await sync(run, bulk.works(source, max_works) if bulk else source)
+        report_new_works(run, listings, {m.author_key: m.name for m in accepted(matches)}, alert=alert_new_works)
         export_works(run, keys)
-    if run.options.dry_run and any(outcome.status == "due" for outcome in searches):
+    if bulk:
+        bulk.report()
+    elif run.options.dry_run and any(outcome.status == "due" for outcome in searches):
         run.report.note("Each author that these searches find will take one more request for every 1,000 works.")
     report_findings(run, matches, searches, listings)
 

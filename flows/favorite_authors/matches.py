@@ -1,7 +1,7 @@
 """The `author_matches` table: every record that each request found, with its verdict."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -17,12 +17,15 @@ from blocks.open_library import AUTHOR_KEY, OpenLibraryClient
 from blocks.warehouse import Partition, Table
 from flows.engine.landings import Landed, Landing
 from flows.engine.source import Parsed, Source, batch_of
-from flows.favorite_authors.matching import SAME, Candidate, Judgement, judge, judge_all
+from flows.favorite_authors.matching import SAME, Candidate, Judgement, judge, judge_all, namesakes
 from flows.favorite_authors.names import read_name
+from flows.favorite_authors.titles import has_written
 
 MAX_NAME_LENGTH = 300
 # Raise this when the rules change, so that stored verdicts are made again.
 RULES_VERSION = 1
+# The label of a landing from the dumps. It holds several partitions: a JSON object with a member for each.
+FROM_DUMPS = "dumps.json"
 
 AUTHOR_MATCHES = Table(
     "author_matches",
@@ -93,13 +96,19 @@ def compile_expression(expression: str) -> ParsedResult:
 
 
 def matches_source(
-    client: OpenLibraryClient, requests: Sequence[str], threshold: float, expression: str, max_age: timedelta
+    client: OpenLibraryClient,
+    titles: Mapping[str, Sequence[str]],
+    threshold: float,
+    expression: str,
+    max_age: timedelta,
 ) -> Source:
+    """`titles` has every request, with the `title_key`s that may tell its namesakes apart."""
     return Source(
         AUTHOR_MATCHES,
-        [Partition.of(request) for request in requests],
-        partial(_fetch, client),
+        [Partition.of(request) for request in titles],
+        partial(_fetch, client, titles, threshold),
         partial(_parse, threshold, compile_expression(expression)),
+        request_settings=lambda partition: titles.get(partition.id) or None,
         parse_settings=[float(threshold), expression, RULES_VERSION],
         max_age=max_age,
         concurrency=client.concurrency,
@@ -107,19 +116,30 @@ def matches_source(
     )
 
 
-async def _fetch(client: OpenLibraryClient, landing: Landing) -> None:
+async def _fetch(
+    client: OpenLibraryClient, titles: Mapping[str, Sequence[str]], threshold: float, landing: Landing
+) -> None:
     requested = landing.request.name
     if AUTHOR_KEY.fullmatch(requested):
         if author := await client.author(requested):
             await landing.keep("deleted.json" if author.is_deleted else "author.json", author.body)
         return
-    queries = _queries(requested)
+    queries, bodies = _queries(requested), []
     for number, query in enumerate(queries):
         await landing.keep(f"search{number}.json", body := await client.search(query))
-        if query == queries[-1] or any(
-            judge(requested, _typed(record).candidate).verdict == "accepted" for record in _records("search", body)
-        ):
-            return
+        bodies.append(body)
+        if query == queries[-1] or any(judge(requested, found).verdict == "accepted" for found in _candidates([body])):
+            break
+    if titles[requested] and len(rivals := namesakes(requested, _candidates(bodies), threshold)) > 1:
+        for rival in rivals:
+            if rival.work_count and await has_written(client, rival.key, set(titles[requested])):
+                landing.params["writers"] = {requested: [rival.key]}
+                break
+
+
+def _candidates(searches: Sequence[bytes]) -> list[Candidate]:
+    found = {typed.key: typed for body in searches for typed in map(_typed, _records("search", body))}
+    return [typed.candidate for key, typed in found.items() if AUTHOR_KEY.fullmatch(key)]
 
 
 def _queries(requested: str) -> list[str]:
@@ -146,27 +166,42 @@ def _typed(record: dict[str, Any]) -> _Record:
 
 
 def _parse(threshold: float, expression: ParsedResult, landed: Landed) -> Parsed:
-    (requested,) = landed.partitions[0].values
-    found = [(_typed(record), record) for label in landed.labels for record in _records(label, landed.read(label))]
-    records = {typed.key: (typed, record) for typed, record in found}
+    if landed.labels == [FROM_DUMPS]:
+        found = msgspec.json.decode(landed.read(FROM_DUMPS))
+    else:
+        found = {landed.partitions[0].id: [r for label in landed.labels for r in _records(label, landed.read(label))]}
+    rows, failed = [], {}
+    for requested, records in found.items():
+        writers = landed.params.get("writers", {}).get(requested, ())
+        try:
+            rows += list(_rows(requested, records, writers, threshold, expression))
+        except LakewardError as error:
+            failed[requested] = str(error)
+    return Parsed([batch_of(rows, AUTHOR_MATCHES)], confirms_empty=True, failed=failed)
+
+
+def _rows(
+    requested: str,
+    found: Sequence[dict[str, Any]],
+    writers: Collection[str],
+    threshold: float,
+    expression: ParsedResult,
+) -> Iterator[tuple[object, ...]]:
+    records = {typed.key: (typed, record) for typed, record in zip(map(_typed, found), found, strict=True)}
     sound = [typed.candidate for typed, _ in records.values() if AUTHOR_KEY.fullmatch(typed.key)]
     if AUTHOR_KEY.fullmatch(requested):
         judgements = [Judgement("accepted", SAME, "asked for by key") for _ in sound]
     else:
-        judgements = judge_all(requested, sound, threshold)
+        judgements = judge_all(requested, sound, threshold, writers)
     by_key = {candidate.key: judgement for candidate, judgement in zip(sound, judgements, strict=True)}
-    rows = []
     for key, (typed, record) in records.items():
         judgement = by_key.get(key) or Judgement("discarded", 0.0, "the record's key is not an author's key")
         exported = _exported({**record, "key": key, "requested_author": requested}, judgement, expression)
-        rows.append(
-            (
-                *(requested, key, typed.name, judgement.verdict, judgement.score, judgement.reason),
-                *(typed.birth_date, typed.death_date, typed.work_count, typed.top_work, typed.alternate_names or []),
-                msgspec.json.encode(exported).decode(),
-            )
+        yield (
+            *(requested, key, typed.name, judgement.verdict, judgement.score, judgement.reason),
+            *(typed.birth_date, typed.death_date, typed.work_count, typed.top_work, typed.alternate_names or []),
+            msgspec.json.encode(exported).decode(),
         )
-    return Parsed([batch_of(rows, AUTHOR_MATCHES)], confirms_empty=True)
 
 
 def _exported(record: dict[str, Any], judgement: Judgement, expression: ParsedResult) -> Any:

@@ -1,6 +1,6 @@
 """Decide which of the records that a search returns is the requested author."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -37,23 +37,39 @@ class Judgement:
     is_pen_name: bool = False
 
 
-def judge_all(requested: str, candidates: Sequence[Candidate], threshold: float = DEFAULT_THRESHOLD) -> list[Judgement]:
-    """Judge each record, then accept one at most: of those that match, the one with most works."""
+def judge_all(
+    requested: str, candidates: Sequence[Candidate], threshold: float = DEFAULT_THRESHOLD, writers: Collection[str] = ()
+) -> list[Judgement]:
+    """Judge each record, then accept one at most: of those that match, one of `writers`, else the one with most works.
+
+    `writers` are the keys of the records that have a work from the user's reading list.
+    """
     judgements = [judge(requested, candidate, threshold) for candidate in candidates]
-
-    def merit(index: int) -> tuple[object, ...]:
-        judgement, works = judgements[index], candidates[index].work_count or 0
-        is_same = judgement.score > DIFFERENT_AT_MOST
-        return is_same, works > 0, not judgement.is_pen_name, works, judgement.score, candidates[index].key
-
-    matches = [index for index, judgement in enumerate(judgements) if judgement.verdict == "accepted"]
-    best = max(matches, key=merit, default=0)
-    for index in matches:
-        if index != best:
-            chosen = candidates[best]
-            reason = f"{judgements[index].reason}, but {chosen.key} (works: {chosen.work_count or 0}) was preferred"
-            judgements[index] = replace(judgements[index], verdict="review", reason=reason)
+    best, *others = _best_first(candidates, judgements, writers) or [0]
+    for index in others:
+        chosen = candidates[best]
+        merit = "wrote a title on the list" if chosen.key in writers else f"works: {chosen.work_count or 0}"
+        reason = f"{judgements[index].reason}, but {chosen.key} ({merit}) was preferred"
+        judgements[index] = replace(judgements[index], verdict="review", reason=reason)
     return judgements
+
+
+def namesakes(requested: str, candidates: Sequence[Candidate], threshold: float) -> list[Candidate]:
+    """The records that match, the one that would be accepted first."""
+    judgements = [judge(requested, candidate, threshold) for candidate in candidates]
+    return [candidates[index] for index in _best_first(candidates, judgements, ())]
+
+
+def _best_first(
+    candidates: Sequence[Candidate], judgements: Sequence[Judgement], writers: Collection[str]
+) -> list[int]:
+    def merit(index: int) -> tuple[object, ...]:
+        judgement, key, works = judgements[index], candidates[index].key, candidates[index].work_count or 0
+        is_that_name = judgement.score > DIFFERENT_AT_MOST
+        return is_that_name, key in writers, works > 0, not judgement.is_pen_name, works, judgement.score, key
+
+    matches = (index for index, judgement in enumerate(judgements) if judgement.verdict == "accepted")
+    return sorted(matches, key=merit, reverse=True)
 
 
 def judge(requested: str, candidate: Candidate, threshold: float = DEFAULT_THRESHOLD) -> Judgement:
@@ -68,7 +84,7 @@ def judge(requested: str, candidate: Candidate, threshold: float = DEFAULT_THRES
         return own
     for alternate in dict.fromkeys(candidate.alternate_names):
         other = read_name(alternate)
-        if not _objection(wanted, other) and _is_same(wanted, other) and not _generations_differ(wanted, found):
+        if not _objection(wanted, other) and is_same(wanted, other) and not _generations_differ(wanted, found):
             is_related = set(wanted.words[-1:]) & set(found.words) or wanted.joined.isascii() != found.joined.isascii()
             verdict: Verdict = "accepted" if threshold <= SAME_AS_ALTERNATE else "review"
             return Judgement(verdict, SAME_AS_ALTERNATE, f"also known as {alternate}", not is_related)
@@ -85,7 +101,7 @@ def _objection(wanted: Name, found: Name) -> str | None:
 
 
 def _compare(wanted: Name, found: Name, threshold: float) -> Judgement:
-    if _is_same(wanted, found):
+    if is_same(wanted, found):
         return Judgement("accepted", SAME, "the same name")
     score = round(min(fuzz.ratio(" ".join(wanted.words), " ".join(found.words)), DIFFERENT_AT_MOST), 1)
     if _generations_differ(wanted, found):
@@ -102,7 +118,7 @@ def _generations_differ(a: Name, b: Name) -> bool:
     return bool(a.generation and b.generation) and a.generation != b.generation
 
 
-def _is_same(a: Name, b: Name) -> bool:
+def is_same(a: Name, b: Name) -> bool:
     if a.generation != b.generation or not a.words:
         return False
     if _initials(a) in b.short_words or _initials(b) in a.short_words:

@@ -3,6 +3,7 @@
 import html
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
@@ -66,15 +67,15 @@ class Name:
 @lru_cache(maxsize=4096)
 def read_name(written: str) -> Name:
     text = " ".join(unicodedata.normalize("NFKC", html.unescape(written)).split())
-    is_organisation = bool(_NOT_A_PERSON.search(" ".join(_fold(text))))
+    is_organisation = bool(_NOT_A_PERSON.search(" ".join(fold(text))))
     notes = _BRACKETED.findall(text)
     text = _DEGREES.sub("", _DATES.sub(" ", _BRACKETED.sub(" ", text)).strip(" ,"))
     parts, generation = [], None
     for position, part in enumerate(text.split(",")):
         pieces = part.replace(".", ". ").split()
-        if position and all(word in _AFTER_A_COMMA for word in _fold(part)):
+        if position and all(word in _AFTER_A_COMMA for word in fold(part)):
             continue
-        if pieces and (last := _GENERATIONS.get("".join(_fold(pieces[-1])))) and _is_generation(pieces, position):
+        if pieces and (last := _GENERATIONS.get("".join(fold(pieces[-1])))) and _is_generation(pieces, position):
             generation, part = last, re.sub(r"(?i)(\bthe )?\w+\W*$", "", part)
         if part := _without_titles(part):
             parts.append(part)
@@ -111,7 +112,7 @@ def _without_titles(part: str) -> str:
 def _words(text: str) -> tuple[str, ...]:
     words: list[str] = []
     capitals = () if text.isupper() else re.findall(r"\b[A-Z]{2,3}\b(?=\W+\w)", text)
-    for word in _fold(text):
+    for word in fold(text):
         is_initials = word.upper() in capitals or re.fullmatch(r"(?!ng|st|mc)[b-df-hj-np-tv-xz]{2,4}", word)
         words.extend(word if is_initials else [word])
     return tuple(words)
@@ -124,7 +125,19 @@ def _spelt_out(words: tuple[str, ...], notes: list[str]) -> tuple[str, ...] | No
     return None
 
 
-def _fold(text: str) -> list[str]:
+def fold_lines(texts: Sequence[str]) -> list[str]:
+    """Texts that split into the words that `fold` gives. Most are ASCII, and those are done all at once."""
+    plain = [text if text.isascii() and "&" not in text else "" for text in texts]
+    folded = "\n".join(plain).lower().translate(_ASCII_LINES).split("\n")
+    if len(folded) != len(texts):
+        folded = plain = [""] * len(texts)
+    return [
+        quick if same else " ".join(fold(unicodedata.normalize("NFKC", html.unescape(text))))
+        for text, same, quick in zip(texts, plain, folded, strict=True)
+    ]
+
+
+def fold(text: str) -> list[str]:
     return (text.lower().translate(_ASCII) if text.isascii() else "".join(map(_folded, text.casefold()))).split()
 
 
@@ -143,4 +156,6 @@ def _folded(character: str) -> str:
     return unicodedata.normalize("NFD", character)[0] if script in ("GREEK", "CYRILLIC") else character
 
 
-_ASCII = {code: _folded(chr(code)) for code in range(128)}
+# None, unlike "", keeps `translate` on its fast path.
+_ASCII = {code: _folded(chr(code)) or None for code in range(128)}
+_ASCII_LINES = {**_ASCII, ord("\n"): "\n"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import partial
+from functools import lru_cache, partial
 from typing import Generic, TypeVar
 
 import msgspec
@@ -14,9 +14,11 @@ from blocks.open_library import MAX_PAGE_SIZE, Keyed, OpenLibraryClient
 from blocks.warehouse import INSTANT, Partition, Table
 from flows.engine.landings import Landed, Landing
 from flows.engine.source import Parsed, Source, batch_of
+from flows.favorite_authors.matches import FROM_DUMPS
 
 MAX_PAGES = 500
 PAGES_WITH_NOTHING_NEW = 3
+DELETED = "Open Library has deleted this author, so there are no works."
 
 _TEXTS = pa.list_(pa.string())
 WORKS = Table(
@@ -145,7 +147,7 @@ async def _fetch(client: OpenLibraryClient, cap: int | None, allow_loss: bool, l
     if not await listing.read_through(key):
         author = await client.author(key)
         if author and author.is_deleted:
-            landing.params["warning"] = "Open Library has deleted this author, so there are no works."
+            landing.params["warning"] = DELETED
             return
         if not author or author.key == key or not await listing.read_through(author.key):
             raise LakewardError(f"Open Library answers 404 for the works of {key}, but has not deleted the author.")
@@ -165,7 +167,7 @@ async def _fetch(client: OpenLibraryClient, cap: int | None, allow_loss: bool, l
 def _unseen_works(landing: Landing, seen: set[str]) -> list[msgspec.Raw]:
     try:
         previous = landing.previous()
-        earlier = _by_key(raw_works(previous)) if previous else {}
+        earlier = by_key(raw_works(previous, landing.request.name)) if previous else {}
     except MissingFile as error:
         raise LakewardError(
             f"The listing is short, and the earlier works cannot be carried over. {error} "
@@ -174,25 +176,40 @@ def _unseen_works(landing: Landing, seen: set[str]) -> list[msgspec.Raw]:
     return [record for key, record in earlier.items() if key not in seen]
 
 
-def raw_works(landed: Landed, count: int | None = None) -> list[msgspec.Raw]:
-    """The vendor's records behind a landing's rows. Given the rows' `count`, this can often skip reading keys."""
-    records = [record for label in landed.labels for record in _RAW_PAGE.decode(landed.read(label)).entries]
-    return records if len(records) == count else list(_by_key(records).values())[: landed.params["cap"]]
+def _pages(landed: Landed, author_key: str) -> list[bytes | msgspec.Raw]:
+    if landed.labels == [FROM_DUMPS]:
+        return [_pages_by_author(landed)[author_key]]
+    return [landed.read(label) for label in landed.labels]
 
 
-def _by_key(records: Sequence[msgspec.Raw]) -> dict[str, msgspec.Raw]:
+@lru_cache(maxsize=2)
+def _pages_by_author(landed: Landed) -> dict[str, msgspec.Raw]:
+    return msgspec.json.decode(landed.read(FROM_DUMPS), type=dict[str, msgspec.Raw])
+
+
+def raw_works(landed: Landed, author_key: str, count: int | None = None) -> list[msgspec.Raw]:
+    """The vendor's records behind an author's rows. Given the rows' `count`, this can often skip reading keys."""
+    records = [record for page in _pages(landed, author_key) for record in _RAW_PAGE.decode(page).entries]
+    return records if len(records) == count else list(by_key(records).values())[: landed.params["cap"]]
+
+
+def by_key(records: Sequence[msgspec.Raw]) -> dict[str, msgspec.Raw]:
     return {msgspec.json.decode(record, type=Keyed).key: record for record in records}
 
 
 def _parse(landed: Landed) -> Parsed:
-    (author_key,), params = landed.partitions[0].values, landed.params
-    try:
-        works = {work.key: work for label in landed.labels for work in _WORKS_PAGE.decode(landed.read(label)).entries}
-    except msgspec.DecodeError as error:
-        raise LakewardError(f"A work has an unexpected shape: {error}.") from None
-    rows = [_row(author_key, work, params.get("merged_into")) for work in works.values()][: params["cap"]]
-    warnings = [params["warning"]] if "warning" in params else []
-    return Parsed([batch_of(rows, WORKS)], confirms_empty=True, warnings=warnings)
+    params, rows = landed.params, []
+    failed = dict(params.get("failed", {}))
+    for key in (partition.id for partition in landed.partitions if partition.id not in failed):
+        try:
+            works = {work.key: work for page in _pages(landed, key) for work in _WORKS_PAGE.decode(page).entries}
+        except msgspec.DecodeError as error:
+            failed[key] = f"A work has an unexpected shape: {error}."
+            continue
+        merged_into = params["merged"].get(key) if "merged" in params else params.get("merged_into")
+        rows += [_row(key, work, merged_into) for work in works.values()][: params["cap"]]
+    warnings = [params["warning"]] if "warning" in params else params.get("warnings", [])
+    return Parsed([batch_of(rows, WORKS)], confirms_empty=True, warnings=warnings, failed=failed)
 
 
 def _row(author_key: str, work: _Work, merged_into: str | None) -> tuple[object, ...]:

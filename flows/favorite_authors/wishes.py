@@ -1,0 +1,36 @@
+"""What a run asks Open Library for: each name or key once, with the titles that a reading list gives it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from blocks.open_library import AUTHOR_KEY
+from flows.favorite_authors.matches import tidy_requests
+from flows.favorite_authors.matching import is_same
+from flows.favorite_authors.names import read_name
+from flows.favorite_authors.reading_lists import Entry
+from flows.favorite_authors.titles import title_key
+
+
+def wishes(names: Sequence[str], entries: Iterable[Entry]) -> Mapping[str, list[str]]:
+    """Sorted `title_key`s by request. An entry joins the first request that is the same name in any spelling."""
+    listed: dict[str, set[str]] = {}
+    for entry in entries:
+        listed.setdefault(entry.author, set()).add(title_key(entry.title))
+    titles: dict[str, set[str]] = {request: set() for request in (tidy_requests(names) if names or not listed else ())}
+    alike: dict[str, list[str]] = {}
+    for request in titles:
+        alike.setdefault(_letters(request), []).append(request)
+    for author, own in listed.items():
+        (request,) = tidy_requests([author])
+        name, earlier = read_name(request), alike.setdefault(_letters(request), [])
+        same = (
+            None if AUTHOR_KEY.fullmatch(request) else next((e for e in earlier if is_same(read_name(e), name)), None)
+        )
+        if same is None:
+            earlier.append(request)
+        titles.setdefault(same or request, set()).update(own)
+    return {request: sorted(own - {""}) for request, own in titles.items()}
+
+
+def _letters(request: str) -> str:
+    """The same for all spellings of a name, whatever their order."""
+    return request if AUTHOR_KEY.fullmatch(request) else "".join(sorted(read_name(request).joined))
