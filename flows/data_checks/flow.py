@@ -67,7 +67,7 @@ def _sample_shop(run: Run) -> Queryable:
     from blocks.database import Database
     from flows.demo.shop import open_shop
 
-    shop = Database(url=open_shop(Path(run.exits.enter_context(TemporaryDirectory()), "shop.db"), run.scheduled_at))
+    shop = Database(url=open_shop(Path(run.exits.enter_context(TemporaryDirectory()), "shop.db")))
     run.exits.callback(shop.close)
     return shop
 
