@@ -39,16 +39,15 @@ _SCALARS = {
     FIELD_TYPE.JSON: (TEXT, "text"),
     FIELD_TYPE.NULL: (TEXT, "text"),
 }
-# How a value of each kind is spelled as a CSV field. NULL is the empty, unquoted field.
-_QUOTED = """IF({0} IS NULL, '', CONCAT('"', REPLACE(CAST(%s AS BINARY), '"', '""'), '"'))"""
+# How a value of each kind is spelled as a CSV field. QUOTE, because MariaDB's REPLACE takes quadratic time.
 _FIELDS = {
-    "plain": "IFNULL(CONCAT({0}), '')",
+    "plain": "IFNULL(CONCAT({0}), 'NULL')",
     # As a double, because a FLOAT is printed to six digits only.
-    "float": "IFNULL(CONCAT({0} + 0e0), '')",
-    "bits": "IFNULL(CONCAT({0} + 0), '')",
-    "instant": "IFNULL(CONCAT({0}, 'Z'), '')",
-    "text": _QUOTED % "CONVERT({0} USING utf8mb4)",
-    "bytes": _QUOTED % "{0}",
+    "float": "IFNULL(CONCAT({0} + 0e0), 'NULL')",
+    "bits": "IFNULL(CONCAT({0} + 0), 'NULL')",
+    "instant": "IFNULL(CONCAT({0}, 'Z'), 'NULL')",
+    "text": "QUOTE(CAST(CONVERT({0} USING utf8mb4) AS BINARY))",
+    "bytes": "QUOTE(CAST({0} AS BINARY))",
 }
 # The write time-out is how long the server waits for us while the lake is slow.
 _SESSION = (
@@ -60,6 +59,13 @@ _KILLED = {1053, 1317, 1927}
 
 
 class MysqlReader(Reader):
+    # A URL need not name a database. Then only `schema.table` finds anything.
+    def tables(self, schema: str | None) -> list[str]:
+        return super().tables(schema) if schema or self.url.database else []
+
+    def other_relations(self, schema: str | None) -> list[str]:
+        return super().other_relations(schema) if schema or self.url.database else []
+
     def primary_key(self, table: TableName) -> list[str]:
         with self._snapshot() as connection:
             statement = f"SHOW KEYS FROM {self.quote_table(table)} WHERE Key_name = 'PRIMARY'"
@@ -82,7 +88,7 @@ class MysqlReader(Reader):
     def read(self, columns: Sequence[Column], sources: Sequence[str]) -> Batches:
         fields = [_FIELDS[column.source_type].format(self.quote(column.name)) for column in columns]
         # CONCAT, not CONCAT_WS: a field too long for the server must make the line NULL, not vanish from it.
-        line = "CONCAT(_binary'.,', " + ", ',', ".join(fields) + ", '\\n')"
+        line = "CONCAT(_binary'', " + ", ',', ".join(fields) + ", '\\n')"
         return self._stream(
             [f"SELECT {line} FROM {source}" for source in sources], lambda rows: self._parse(rows, columns)
         )
@@ -92,16 +98,18 @@ class MysqlReader(Reader):
             lines = b"".join([line for (line,) in rows])
         except TypeError:
             raise LakewardError("A row is longer than the server's max_allowed_packet. Raise that setting.") from None
-        # The leading field keeps a lone NULL from being an empty line, and a value's first bytes from being a BOM.
-        names = [str(number) for number in range(len(columns) + 1)]
+        if b"\\" in lines:
+            # Arrow takes what follows a backslash as it is, but QUOTE spells two control characters with one.
+            pieces = lines.split(rb"\\")
+            lines = rb"\\".join(piece.replace(rb"\0", b"\0").replace(rb"\Z", b"\x1a") for piece in pieces)
+        names = [str(number) for number in range(len(columns))]
         parsed = pyarrow.csv.read_csv(
             pa.BufferReader(lines),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(lines) + 1),
-            pyarrow.csv.ParseOptions(newlines_in_values=True),
+            pyarrow.csv.ParseOptions(quote_char="'", double_quote=False, escape_char="\\", newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.binary()),
-                include_columns=names[1:],
-                null_values=[""],
+                null_values=["NULL"],
                 strings_can_be_null=True,
                 quoted_strings_can_be_null=False,
             ),
@@ -117,7 +125,12 @@ class MysqlReader(Reader):
         return cursor.fetchmany
 
     def _create_engine(self) -> sqlalchemy.Engine:
-        options = {"connect_timeout": str(CONNECT_SECONDS), **self.url.query, "charset": "utf8mb4"}
+        options = {
+            "connect_timeout": str(CONNECT_SECONDS),
+            "read_timeout": "3600",
+            **self.url.query,
+            "charset": "utf8mb4",
+        }
         engine = self._engine_for(self.url.set(drivername="mysql+pymysql", query=options))
         sqlalchemy.event.listen(engine, "connect", _set_up_session, insert=True)
         sqlalchemy.event.listen(engine, "invalidate", _abandon_result)

@@ -148,7 +148,7 @@ class PostgresReader(Reader):
             connection.close()
             if not isinstance(error, adbc.Error | OSError | pa.ArrowException):
                 raise
-            text = str(error)
+            text = self._message(error)
             lost = self._may_pass(error) or "connection" in text or "conflict with recovery" in text
             raise self._failure(error, lost) from None
         self._idle.append(connection)

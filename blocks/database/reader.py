@@ -20,6 +20,8 @@ from blocks.errors import BadInput, Fatal, LakewardError, Transient
 
 CONNECT_SECONDS = 15
 BATCH_BYTES = 8 << 20
+# More Python objects than this at once fall out of the processor's cache.
+FETCH_ROWS = 8_000
 _SQLGLOT_NAMES = {"postgresql": "postgres", "mssql": "tsql", "mariadb": "mysql"}
 _QUERY_STARTS = {TokenType.SELECT, TokenType.WITH, TokenType.VALUES, TokenType.L_PAREN}
 _PLAIN_TYPES = (
@@ -158,11 +160,11 @@ class Reader:
         with self._snapshot() as connection:
             for index, statement in enumerate(statements):
                 fetch = self._fetcher(connection, statement)
-                size = 64
+                size = 8
                 while rows := fetch(size):
                     batch = convert(rows)
                     # Sized by bytes, and grown by steps, so that a table of large values stays within memory.
-                    size = max(1, min(size * 8, 50_000, BATCH_BYTES * len(rows) // max(batch.nbytes, 1)))
+                    size = max(1, min(size * 8, FETCH_ROWS, BATCH_BYTES * len(rows) // max(batch.nbytes, 1)))
                     yield index, batch
 
     def _fetcher(self, connection: sqlalchemy.Connection, statement: str) -> Callable[[int], Sequence[Any]]:

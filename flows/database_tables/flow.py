@@ -16,7 +16,7 @@ from flows.database_tables.path_template import PathTemplate
 from flows.database_tables.query_template import TABLE_NAME, parse_template
 from flows.database_tables.rebuild import landed_tables, sources_from_lake
 from flows.database_tables.selection import choose_tables, on_its_own
-from flows.database_tables.settings import parse_tables, table_settings
+from flows.database_tables.settings import YEARS, parse_tables, table_settings
 from flows.database_tables.sources import Planned, Window, plan_table
 from flows.engine.intervals import Interval
 from flows.engine.outcomes import Outcome
@@ -125,8 +125,8 @@ def _window(run: Run, start: datetime | None, end: datetime | None, zone: ZoneIn
     def instant(moment: datetime | None) -> datetime | None:
         if moment is None:
             return None
-        if not 1000 <= moment.year < 9000:
-            raise BadInput(f"{moment} is out of range. Give a year from 1000 to 8999, or leave the bound out.")
+        if moment.year not in YEARS:
+            raise BadInput(f"{moment} is out of range. Give a year from {YEARS[0]} to {YEARS[-1]}, or none.")
         # Through text, because Prefect may hand over a subclass whose arithmetic differs.
         plain = datetime.fromisoformat(moment.isoformat())
         return plain.replace(tzinfo=plain.tzinfo or zone).astimezone(UTC)

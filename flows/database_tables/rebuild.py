@@ -8,7 +8,7 @@ import pyarrow as pa
 from blocks.database.columns import TableName
 from blocks.errors import LakewardError
 from blocks.lake import Lake
-from blocks.warehouse import Table
+from blocks.warehouse import Partition, Table
 from flows.database_tables.names import Catalogue
 from flows.engine import layout
 from flows.engine.landings import Landing, read_manifests
@@ -48,7 +48,9 @@ def sources_from_lake(landed: dict[TableName, list[Table]], wanted: str) -> list
         found = catalogue.find(wanted)
     except LakewardError:
         raise LakewardError("The lake has no such table. Name it as the report of its last run did.") from None
-    return [Source(table, (), _no_fetch, None) for name in found for table in landed[name]]
+    tables = [table for name in found for table in landed[name]]
+    # A snapshot supersedes any intervals from before it was one.
+    return [Source(table, () if table.date_column else [Partition.whole()], _no_fetch, None) for table in tables]
 
 
 async def _no_fetch(_: Landing) -> None:

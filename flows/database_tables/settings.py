@@ -15,6 +15,8 @@ from blocks.variables import QUERY_TEMPLATE, words
 from flows.database_tables.query_template import BOUNDS, TABLE_NAME
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+# Far enough from the ends of the calendar for any look-back and zone.
+YEARS = range(1000, 9000)
 _LONGEST = timedelta(days=36_500)
 
 
@@ -50,6 +52,13 @@ class TableSettings(BaseModel):
         if not interval:
             raise ValueError("the shortest is 1m")
         return interval
+
+    @field_validator("since")
+    @classmethod
+    def _a_usable_year(cls, since: datetime | None) -> datetime | None:
+        if since and since.year not in YEARS:
+            raise ValueError(f"give a year from {YEARS[0]} to {YEARS[-1]}")
+        return since
 
     @field_validator("query_params")
     @classmethod

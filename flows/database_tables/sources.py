@@ -70,8 +70,8 @@ def _intervals(
     if start is None or start < present:
         for whole in cover(axis, _known(extract, axis, states), start, present, history_end):
             # Rows outside the window are not this run's to replace: the source may have purged them since.
-            part = clipped(whole, start, present)
-            if part == whole or (not window.refresh and is_current(source, whole, states[whole.id], window.now)):
+            part, state = clipped(whole, start, present), states.get(whole.id, PartitionState())
+            if part == whole or (not window.refresh and is_current(source, whole, state, window.now)):
                 partitions.append(whole)
             else:
                 partitions.append(part)

@@ -1,6 +1,7 @@
 import json
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,7 +14,7 @@ from flows.database_tables.path_template import PathTemplate
 from flows.engine.intervals import Interval
 from flows.engine.pipeline import pipeline
 from flows.engine.run import Run
-from tests.database.test_flow import events, hour
+from tests.database.test_flow import ago, events, hour
 from tests.database.test_readers import NUMBERS
 
 
@@ -114,3 +115,17 @@ def test_a_flow_of_ones_own(sqlite, run_flow, data_dir, monkeypatch):
 
     assert not run_flow(own_flow).problems
     assert files(data_dir / "lake/own") == {"00-1.jsonl": [1, 2], "00-2.jsonl": [3]}
+
+
+def test_the_flow_in_the_manual(sqlite, run_flow, data_dir, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/from-typhoon-and-airflow.md").read_text()
+    example = {"__name__": __name__}
+    exec(manual.split("```python\n")[1].split("```")[0], example)
+    # One of the two is in the last whole hour, even if the hour turns during the test.
+    times = ", ".join(f"(1, 150, '{at}'), (2, 5, '{at}')" for at in (ago(hours=1), ago(hours=0)))
+    sqlite.run(
+        "CREATE TABLE orders (id integer, total integer, created_at datetime)", f"INSERT INTO orders VALUES {times}"
+    )
+    monkeypatch.setenv("LAKEWARD_TRANSACTION_DB_URL", sqlite.url)
+    assert not run_flow(example["large_orders"]).problems
+    assert list(files(data_dir / "lake/large").values()) == [[1]]

@@ -197,6 +197,15 @@ def test_a_connection_cut_mid_read_publishes_no_part_of_the_table(kind, request,
     assert sql("SELECT count(*) FROM wide") == [(40000,)]
 
 
+def test_rows_too_wide_for_the_loads_memory_still_load(sqlite, load, sql, monkeypatch):
+    monkeypatch.setattr("blocks.warehouse.embedded.LOAD_MEMORY", "20MB")
+    sqlite.run(
+        "CREATE TABLE t (value blob)", f"INSERT INTO t SELECT randomblob(2e6) FROM ({NUMBERS['sqlite'].format(20)})"
+    )
+    load(sqlite, "t")
+    assert sql("SELECT sum(octet_length(value)) FROM t") == [(40_000_000,)]
+
+
 def test_a_template_takes_values_not_text(shop, load, sql):
     events(shop, "2026-01-01 00:30:00", None)
     attack = "x' OR '1'='1\\"

@@ -1,3 +1,4 @@
+import random
 import socket
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -68,6 +69,15 @@ def test_a_decimal_is_never_changed(digits, places, precision, scale, zeros):
 def test_a_number_that_wraps_in_128_bits_is_refused(text):
     with pytest.raises(LakewardError, match="a number"):
         exact.from_arrow(pa.array([text]), Column("n", TEXT, pa.decimal128(38, 11)), "UTC")
+
+
+@pytest.mark.server
+def test_mariadb_keeps_any_bytes_however_many_need_escaping(mariadb):
+    chance = random.Random(7)
+    values = [bytes(chance.choices(b"\\0Z'\"\0\x1a\r\n,N\xff", k=size)) for size in [*range(200), 2_000_000]]
+    rows = ", ".join(f"({id}, x'{value.hex()}')" for id, value in enumerate(values))
+    mariadb.run("CREATE TABLE t (id integer PRIMARY KEY, value longblob)", f"INSERT INTO t VALUES {rows}")
+    assert mariadb.read("t")["value"].to_pylist() == values
 
 
 def test_all_of_a_read_sees_one_snapshot(shop):

@@ -1,0 +1,26 @@
+"""The peer: dlt copies `orders` through Parquet into DuckDB. Arguments: back end, database URL, empty folder."""
+
+import os
+import sys
+
+backend, url, folder = sys.argv[1:]
+os.environ |= {
+    "RUNTIME__DLTHUB_TELEMETRY": "false",
+    "RUNTIME__LOG_LEVEL": "ERROR",
+    "DLT_DATA_DIR": folder,
+}
+
+import dlt  # noqa: E402
+from dlt.sources.sql_database import sql_table  # noqa: E402
+
+orders = sql_table(
+    url,
+    "orders",
+    backend=backend,
+    chunk_size=50_000,
+    reflection_level="full_with_precision",
+    backend_kwargs={"return_type": "arrow_stream"} if backend == "connectorx" else {"tz": "UTC"},
+)
+# With its default of no unique index, and `append` into an empty table, dlt does the least work it can.
+warehouse = dlt.destinations.duckdb(f"{folder}/warehouse.duckdb")
+dlt.pipeline("peer", destination=warehouse, dataset_name="shop").run(orders, loader_file_format="parquet")
