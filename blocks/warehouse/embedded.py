@@ -6,9 +6,10 @@ import re
 import shlex
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -22,6 +23,8 @@ from blocks.warehouse.base import Warehouse
 from blocks.warehouse.ledger import LEDGER, Load, ledger_rows
 from blocks.warehouse.tables import Table
 
+T = TypeVar("T")
+
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     # BI tools whose driver is still DuckDB 1.x can then open the file.
@@ -30,7 +33,7 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
 }
 # Past this, a load spills to disk, so that memory does not grow with the table.
-LOAD_MEMORY = "400MB"
+LOAD_MEMORY = "320MB"
 
 _TYPES = {
     pa.string(): "VARCHAR",
@@ -139,22 +142,32 @@ class EmbeddedWarehouse(Warehouse):
             self._connection.close()
         self._connection = None
 
-    @contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[duckdb.DuckDBPyConnection]:
-        with self._connected(write=write) as connection:
+    def _transact(self, work: Callable[[duckdb.DuckDBPyConnection], T], *, write: bool) -> T:
+        def attempt() -> T:
             connection.execute("BEGIN" if write else "BEGIN TRANSACTION READ ONLY")
             try:
-                yield connection
+                result = work(connection)
             except BaseException:
                 connection.execute("ROLLBACK")
                 raise
             connection.execute("COMMIT")
+            return result
+
+        with self._connected(write=write) as connection:
+            try:
+                return attempt()
+            except duckdb.OutOfMemoryException:
+                # Very wide rows, or many cores with a row group each, need more than LOAD_MEMORY even with spilling.
+                connection.execute("RESET memory_limit")
+                return attempt()
 
     def query(self, sql: str, max_rows: int | None = None) -> Rows:
-        with self._transaction(write=False) as connection:
+        def fetch(connection: duckdb.DuckDBPyConnection) -> Rows:
             result = connection.execute(sql)
             columns = [column[0] for column in result.description]
             return Rows(columns, result.fetchall() if max_rows is None else result.fetchmany(max_rows))
+
+        return self._transact(fetch, write=False)
 
     def relation(self, name: str) -> str:
         return quote(name, self.dialect)
@@ -203,9 +216,8 @@ class EmbeddedWarehouse(Warehouse):
             connection.execute(f"CREATE TABLE {self.relation(table.name)} ({columns})")
 
     def _add_columns(self, table: Table, fields: Sequence[pa.Field]) -> None:
-        with self._transaction(write=True) as connection:
-            for field in fields:
-                connection.execute(f"ALTER TABLE {self.relation(table.name)} ADD COLUMN {self._definition(field)}")
+        added = [f"ALTER TABLE {self.relation(table.name)} ADD COLUMN {self._definition(field)}" for field in fields]
+        self._transact(lambda connection: connection.execute("; ".join(added)), write=True)
 
     def _definition(self, field: pa.Field) -> str:
         return f"{quote(field.name, self.dialect)} {self.sql_type(field.type)}"
@@ -219,11 +231,13 @@ class EmbeddedWarehouse(Warehouse):
             yield f"(SELECT * FROM read_parquet([{listed}], hive_partitioning = false))"
 
     def _commit(self, table: Table, statements: Sequence[str], loads: Sequence[Load]) -> bool:
-        # No rival can have got in: the session has held the file since it read the ledger.
-        with self._transaction(write=True) as connection:
+        def publish(connection: duckdb.DuckDBPyConnection) -> None:
             for statement in statements:
                 connection.execute(statement)
             self._insert(connection, LEDGER, ledger_rows(loads))
+
+        # No rival can have got in: the session has held the file since it read the ledger.
+        self._transact(publish, write=True)
         return True
 
 
