@@ -64,6 +64,8 @@ class EmbeddedWarehouse(Warehouse):
         self._exits: ExitStack | None = None
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._writable = False
+        # Good while the connection lasts, since nobody else can change the file meanwhile.
+        self._columns: dict[str, dict[str, str]] = {}
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -141,6 +143,7 @@ class EmbeddedWarehouse(Warehouse):
         if self._connection:
             self._connection.close()
         self._connection = None
+        self._columns.clear()
 
     def _transact(self, work: Callable[[duckdb.DuckDBPyConnection], T], *, write: bool) -> T:
         def attempt() -> T:
@@ -183,12 +186,15 @@ class EmbeddedWarehouse(Warehouse):
 
     def columns(self, name: str) -> dict[str, str] | None:
         with self._connected(write=False) as connection:
+            if name in self._columns:
+                return self._columns[name]
             try:
                 # The schema is named, or a missing table called `x.csv` would be read as that file.
                 found = connection.table_function("pragma_table_info", [f"main.{self.relation(name)}"]).fetchall()
             except duckdb.CatalogException:
                 return None
-        return {column: kind for _, column, kind, *_ in found}
+            self._columns[name] = {column: kind for _, column, kind, *_ in found}
+            return self._columns[name]
 
     def append(self, table: Table, rows: pa.Table) -> None:
         with self._connected(write=True) as connection:
@@ -203,6 +209,7 @@ class EmbeddedWarehouse(Warehouse):
 
     def replace_view(self, name: str, sql: str) -> None:
         with self._connected(write=True) as connection:
+            self._columns.clear()
             connection.execute(f"CREATE OR REPLACE VIEW {self.relation(name)} AS {sql}")
 
     def how_to_query(self, sql: str) -> str:
@@ -217,6 +224,7 @@ class EmbeddedWarehouse(Warehouse):
 
     def _add_columns(self, table: Table, fields: Sequence[pa.Field]) -> None:
         added = [f"ALTER TABLE {self.relation(table.name)} ADD COLUMN {self._definition(field)}" for field in fields]
+        self._columns.clear()
         self._transact(lambda connection: connection.execute("; ".join(added)), write=True)
 
     def _definition(self, field: pa.Field) -> str:
