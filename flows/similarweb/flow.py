@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from datetime import date
 from itertools import product
+from typing import Annotated
+
+from pydantic import WithJsonSchema
 
 from blocks.errors import BadInput
 from blocks.similarweb import Account, Series, Similarweb
@@ -20,6 +23,11 @@ from flows.similarweb.months import first_months, wanted_months
 from flows.similarweb.source import Buyer, metric_month_of
 from flows.similarweb.tables import FIGURES, VIEWS
 
+# The UI offers the stored spellings as drop-downs, and the command line still takes the others.
+Device = Annotated[str, WithJsonSchema({"type": "string", "enum": list(spelling.DEVICES)})]
+Metric = Annotated[str, WithJsonSchema({"type": "string", "enum": list(spelling.METRICS)})]
+Granularity = Annotated[str, WithJsonSchema({"type": "string", "enum": list(spelling.GRANULARITIES)})]
+
 
 @pipeline
 async def similarweb(
@@ -29,9 +37,9 @@ async def similarweb(
     file: str | None = None,
     folder: str | None = None,
     countries: list[str] | None = None,
-    devices: list[str] | None = None,
-    metrics: list[str] | None = None,
-    granularity: str = "monthly",
+    devices: list[Device] | None = None,
+    metrics: list[Metric] | None = None,
+    granularity: Granularity = "monthly",
     main_domain_only: bool = False,
     start: date | None = None,
     end: date | None = None,

@@ -1,5 +1,6 @@
 """Google's own analyser, which refuses the DuckDB-only SQL that the emulator lets through."""
 
+import re
 from functools import cache
 
 _KINDS = {"INTEGER": "INT64", "FLOAT": "DOUBLE", "FLOAT64": "DOUBLE", "BOOLEAN": "BOOL"}
@@ -43,6 +44,8 @@ def analyse(scripts, schemas):
     loads = types.AnalyzerOptions.QueryParameter(name="loads", type=type_of({"type": "STRING"}))
     options = types.AnalyzerOptions(language_options=language, query_parameters=[loads])
     for script in dict.fromkeys(scripts):
+        # BigQuery defines MAX_BY as this, and the analyser knows only the long form.
+        script = re.sub(r"MAX_BY\(([\w.]+), ", r"ANY_VALUE(\1 HAVING MAX ", script)
         try:
             assert list(api.Analyzer.iterate_script(script, options, catalogue))
         except Exception as error:

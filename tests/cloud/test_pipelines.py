@@ -7,6 +7,7 @@ import pytest
 
 from blocks.warehouse import DataWarehouse
 from flows.engine import run as engine
+from flows.status.ledger_view import read_status
 from tests.cloud.emulators import IN_THE_CLOUD
 
 pytestmark = IN_THE_CLOUD
@@ -74,7 +75,9 @@ def in_both(cloud, run_flow, monkeypatch):
 
 
 @pytest.fixture
-def assert_same_rows(cloud, data_dir, sql):
+def assert_same_rows(cloud, data_dir, sql, in_both, tmp_path):
+    """Compare every table and view, and what `status` makes of them."""
+
     def compare(*expected):
         names = [name for (name,) in sql("SELECT table_name FROM information_schema.tables")]
         assert set(expected) <= set(names)
@@ -82,6 +85,16 @@ def assert_same_rows(cloud, data_dir, sql):
         for name in names:
             rows = contents(embedded, name)
             assert contents(cloud.warehouse(), name) == rows and (rows or name not in expected), name
+
+        start, today = date(2025, 1, 1), datetime.now(UTC).date()
+        page = tmp_path / "status.html"
+        assert not in_both("status", start=start, html_path=str(page))[1].problems
+        assert expected[0] in page.read_text("utf-8")
+        local, remote = (
+            [(t.name, t.counts, t.calendar, len(t.problems)) for t in read_status(warehouse, start, today, today)]
+            for warehouse in (embedded, cloud.warehouse())
+        )
+        assert local and remote == local
 
     return compare
 
@@ -99,7 +112,7 @@ def test_favorite_authors_and_the_check_suite(in_both, assert_same_rows, cloud, 
 def test_similarweb(in_both, assert_same_rows):
     local, remote = in_both("similarweb", start=date(2025, 1, 1), end=date(2025, 3, 1), countries=["us", "world"])
     assert not remote.problems and remote.sections == local.sections
-    assert_same_rows("similarweb_traffic", "similarweb_desktop", "similarweb_share")
+    assert_same_rows("similarweb_figures", "similarweb_traffic", "similarweb_desktop", "similarweb_share")
 
 
 def test_ad_manager(in_both, assert_same_rows):

@@ -217,3 +217,9 @@ def test_the_key_is_written_nowhere(vendor, command, data_dir, version):
     ]
     assert any(path.name.endswith("reply0.json") for path in files)
     assert [path for path in files if API_KEY.encode() in path.read_bytes()] == []
+
+
+def test_the_form_offers_the_choices():
+    fields = similarweb.parameters.properties
+    assert fields["granularity"]["enum"] == ["daily", "weekly", "monthly"]
+    assert all(f"'{name}'" in str(fields["devices"]) + str(fields["metrics"]) for name in (*DEVICES, *METRICS))
