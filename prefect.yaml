@@ -9,19 +9,20 @@ pull:
 
 definitions:
   common: &common
-    name: lakeward
     enforce_parameter_schema: true
     work_pool:
       name: "{{ prefect.variables.work_pool }}"
 
 deployments:
   - <<: *common
+    name: favorite-authors
     entrypoint: flows.favorite_authors.flow.favorite_authors
     description: Daily, find the authors in the Variable `favorite_authors` and load all their works.
     tags: [lakeward, open-library]
     schedules: [{cron: "0 3 * * *", timezone: UTC, active: true}]
 
   - <<: *common
+    name: database-tables
     entrypoint: flows.database_tables.flow.database_tables
     description: >-
       Hourly, copy the tables in the Variable `database_tables`.
@@ -30,6 +31,7 @@ deployments:
     schedules: [{cron: "0 * * * *", timezone: UTC, active: false}]
 
   - <<: *common
+    name: ad-manager
     entrypoint: flows.ad_manager.flow.ad_manager
     description: >-
       Daily, load the days of an Ad Manager report that are new or may have been restated.
@@ -38,6 +40,7 @@ deployments:
     schedules: [{cron: "0 10 * * *", timezone: UTC, active: false}]
 
   - <<: *common
+    name: similarweb
     entrypoint: flows.similarweb.flow.similarweb
     description: >-
       Daily, look for a new month of traffic for the Variable `similarweb_domains`, and buy it only if there is one.
@@ -46,6 +49,7 @@ deployments:
     schedules: [{cron: "0 6 * * *", timezone: UTC, active: false}]
 
   - <<: *common
+    name: data-checks
     entrypoint: flows.data_checks.flow.data_checks
     description: Daily, run a suite of SQL checks against the warehouse.
     tags: [lakeward, checks]
@@ -53,6 +57,7 @@ deployments:
     schedules: [{cron: "0 12 * * *", timezone: UTC, active: true}]
 
   - <<: *common
+    name: backfill
     entrypoint: flows.backfill.flow.backfill
     description: Load what is missing from a range of days. It needs room on a worker for itself and for its runs.
     tags: [lakeward, operations]

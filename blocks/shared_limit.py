@@ -45,7 +45,7 @@ class SharedLimit:
                 # One client for the run: Prefect's own `rate_limit` builds a new one for every slot.
                 self._client = await self._exits.enter_async_context(get_client())
                 limit = await self._client.read_global_concurrency_limit_by_name(self._name)
-                self._applies = limit["active"]
+                self._applies = limit.active
             if self._applies:
                 await self._client.increment_concurrency_slots([self._name], 1, "rate_limit")
         except ObjectNotFound:

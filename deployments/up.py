@@ -6,14 +6,16 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import tenacity
 
-PREFECT = [sys.executable, "-m", "prefect", "--no-prompt"]
+PREFECT = [sys.executable, str(Path(sysconfig.get_path("scripts"), "prefect")), "--no-prompt"]
 START_SECONDS = 180
 STOP_SECONDS = 15
 
@@ -39,7 +41,7 @@ def running(*command: str, quiet: bool = False) -> Iterator[subprocess.Popen[byt
     stop=tenacity.stop_after_delay(START_SECONDS),
     retry_error_callback=lambda _: sys.exit(f"Prefect's server did not start in {START_SECONDS} s."),
 )
-def _wait_for(server: subprocess.Popen[bytes], api: str) -> None:
+def wait_for_server(server: subprocess.Popen[bytes], api: str) -> None:
     if server.poll() is not None:
         raise SystemExit("Prefect's server stopped. Its reason is above.")
     httpx.get(f"{api}/health", trust_env=False).raise_for_status()
@@ -69,7 +71,7 @@ def main() -> None:
     print("Starting Prefect's server, and deploying the flows...", flush=True)
     serve = [*PREFECT, "server", "start", "--host", "127.0.0.1", "--port", str(arguments.port)]
     with suppress(KeyboardInterrupt), running(*serve, quiet=True) as server:
-        _wait_for(server, f"{address}/api")
+        wait_for_server(server, f"{address}/api")
         _step(sys.executable, "-m", "deployments.bootstrap", "--data-dir", arguments.data_dir)
         _step(*PREFECT, "deploy", "--all")
         with running(*PREFECT, "worker", "start", "--pool", "lakeward") as worker:

@@ -45,7 +45,7 @@ async def backfill(
         wait_minutes: How long to wait for each run on a worker.
         refresh: Fetch the whole range again, not only its gaps.
         rebuild: Build the tables again from the lake's raw files, with no call to the source.
-        deployment: The name of the pipeline's deployment, if not `lakeward`.
+        deployment: The name of the pipeline's deployment, if not the one that is named after it.
         in_process: Run here, one range after another, even though there is a server.
     """
     if min(days_per_run, runs_at_once) < 1 or not wait_minutes > 0:

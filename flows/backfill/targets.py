@@ -51,8 +51,8 @@ class Target:
 
     def _typed(self, name: str, value: Any) -> Any:
         """From the command line every value is text."""
-        if isinstance(value, str) and self._types[name].startswith(("list[", "dict[")):
-            return words(value) if self._types[name].startswith("list[") else json.loads(value)
+        if isinstance(value, str) and ("list[" in self._types[name] or "dict[" in self._types[name]):
+            return words(value) if "list[" in self._types[name] else json.loads(value)
         return value
 
     def over(self, first: date | None, last: date | None) -> dict[str, Any]:

@@ -17,7 +17,7 @@ POLL_SECONDS = 2
 
 async def find_deployment(flow_name: str, name: str | None) -> DeploymentResponse:
     client, _ = get_or_create_client()
-    full_name = f"{flow_name}/{name or 'lakeward'}"
+    full_name = f"{flow_name}/{name or flow_name}"
     try:
         return await client.read_deployment_by_name(full_name)
     except (ObjectNotFound, ValueError):

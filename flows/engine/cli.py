@@ -4,6 +4,7 @@ import gc
 import importlib
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -55,14 +56,15 @@ def _run(flow: Any, parameters: dict[str, Any]) -> int:
             raise
     if isinstance(result, Report | RunFailed):
         report = result if isinstance(result, Report) else result.report
-        print(report.as_text(), file=sys.stderr if report.is_bad_input else sys.stdout)
+        # The reader, such as `head`, may have had enough.
+        with suppress(BrokenPipeError):
+            print(report.as_text(), file=sys.stderr if report.is_bad_input else sys.stdout, flush=True)
         return 2 if report.is_bad_input else 1 if report.problems else 0
     print(f"Error: {local_prefect.server_trouble(result) or result}", file=sys.stderr)
     return 1
 
 
 def _exit(status: int) -> NoReturn:
-    sys.stdout.flush()
     sys.stderr.flush()
     # Everything is closed and Prefect has sent its logs; taking the interpreter apart would only cost time.
     os._exit(status)

@@ -139,7 +139,7 @@ class Chunk:
         self.name = f"{jobs[0].source.table.name}: {jobs[0].request.name[:100]}{others}"
 
 
-@task(name="land", task_run_name="{chunk.name}")
+@task(name="land")
 async def land_chunk(chunk: Chunk) -> list[str] | State:
     """Land some requests, and return their names in the lake."""
     await chunk.lander.run.io(chunk.lander.land(chunk.jobs))
@@ -155,7 +155,7 @@ async def land(run: Run, jobs: Sequence[Job]) -> None:
         return
     concurrency = max(job.source.concurrency for job in jobs)
     count = len(jobs) if len(jobs) <= MAX_NAMED_TASKS else min(TASKS_FOR_A_LONG_LIST, concurrency)
-    tagged = land_chunk.with_options(tags={job.source.tag for job in jobs})
+    tagged = land_chunk.with_options(task_run_name="{chunk.name}", tags={job.source.tag for job in jobs})
     with progress_bar(jobs[0].source.table.name, len(jobs)) as advance:
         lander = Lander(run, concurrency, advance)
         chunks = [Chunk(lander, jobs[first::count]) for first in range(count)]

@@ -3,12 +3,13 @@
 import dataclasses
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from prefect import Flow, flow, get_run_logger
 from prefect.artifacts import create_markdown_artifact
 from prefect.context import FlowRunContext
 from prefect.states import Failed, State
+from pydantic.json_schema import SkipJsonSchema
 
 from blocks.errors import BadInput, LakewardError
 from blocks.shared_limit import started_by_worker
@@ -20,6 +21,7 @@ from flows.engine.report import Report, RunFailed, plain
 from flows.engine.run import open_run
 
 Body = Callable[..., Awaitable[None]]
+_HIDDEN_NONE: Any = Annotated[None, SkipJsonSchema()]
 
 
 def pipeline(body: Body) -> Flow:
@@ -34,15 +36,14 @@ def operation(body: Body) -> Flow:
 
 def _as_flow(body: Body, options_type: type[StorageOptions]) -> Flow:
     name, common = body.__name__.replace("_", "-"), dataclasses.fields(options_type)
-    hints = {**get_type_hints(body), **get_type_hints(options_type)}
-    # Prefect's parameter validation knows no keyword-only parameters; the `*` serves the command line.
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    own = [p.replace(kind=kind, annotation=hints[p.name]) for p in inspect.signature(body).parameters.values()][1:]
-    shared = [inspect.Parameter(f.name, kind, default=f.default, annotation=hints[f.name]) for f in common]
-    signature = inspect.Signature([*own, *shared])
+    hints = {**get_type_hints(body, include_extras=True), **get_type_hints(options_type)}
+    _, *own = inspect.signature(body).parameters.values()
+    defaults = {**{p.name: p.default for p in own}, **{f.name: f.default for f in common}}
+    signature = inspect.Signature([_form_field(field, hints[field], default) for field, default in defaults.items()])
 
     async def run_flow(*args: Any, **kwargs: Any) -> Report | State:
-        arguments = signature.bind(*args, **kwargs).arguments
+        given = signature.bind(*args, **kwargs).arguments.items()
+        arguments = {field: value for field, value in given if defaults[field] is not None or value not in ("", [], {})}
         options = Options(**{f.name: arguments.pop(f.name) for f in common if f.name in arguments})
         return await _reported(name, options, lambda run: body(run, **arguments))
 
@@ -52,9 +53,19 @@ def _as_flow(body: Body, options_type: type[StorageOptions]) -> Flow:
     run_flow.__name__, run_flow.__qualname__, run_flow.__module__ = body.__name__, body.__qualname__, body.__module__
     run_flow.__annotations__ = {p.name: p.annotation for p in signature.parameters.values()}
     run_flow.__signature__ = signature  # type: ignore[attr-defined]
-    subject = next((p.name for p in list(inspect.signature(body).parameters.values())[1:] if p.kind == kind), None)
+    subject = next((p.name for p in own if p.kind is not p.KEYWORD_ONLY), None)
     description = docstring.partition("\nArgs:")[0].strip()
     return flow(run_flow, name=name, description=description, flow_run_name=lambda: _run_name(name, subject))
+
+
+def _form_field(name: str, hint: Any, default: Any) -> inspect.Parameter:
+    """Optional text, lists and mappings default to empty, or the UI would hide their boxes behind a "None" tab."""
+    inner: Any = get_args(hint)[0] if default is None else None
+    kind: Any = get_origin(inner) or inner
+    if kind in (str, list, dict):
+        hint, default = inner | _HIDDEN_NONE, kind()
+    # Prefect's validation knows no keyword-only parameters; a flow's `*` is for the command line.
+    return inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=hint)
 
 
 async def call(subflow: Flow, **parameters: Any) -> Report:

@@ -6,6 +6,7 @@ Exports hold private notes. Only the author, title, shelf and rating columns are
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -25,9 +26,10 @@ _OTHER_COLUMNS = {*_TITLE, *_RATING, *_SHELVES, *"notes privatenotes review comm
 _PLACEHOLDERS = {"unknown", "unknownauthor", "anonymous", "various", "variousauthors", "na", "none", "null", "nan", ""}
 _BETWEEN_PEOPLE = re.compile(r"\s*(?:[;\n]|\s[&|]\s|\sand\s)\s*")
 _SUFFIX = re.compile(r"(?i)(jr|sr|ii|iii|iv|ph\.? ?d|m\.?d)\.?")
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _BULLET = re.compile(r"^(?:[-*•–]|\d{1,6}[.)])\s+")
 _TABLE_ROW = re.compile(r"[\t;|]|,(?![ ]|(?:\w\.)+$)|(?:,.*){4}")
-_STARS = re.compile(r"(\d{1,3}(?:[.,]\d+)?)(?: ?/ ?5| stars?| out of 5(?: stars)?)?", re.IGNORECASE)
+_STARS = re.compile(r"(\d{1,3}(?:[.,]\d+)?(?:e[-+]?\d\d?)?)(?: ?/ ?5| stars?| out of 5(?: stars)?)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,7 @@ class Entry:
 
 def read_list(text: str, name: str, min_rating: float | None = None, shelves: Sequence[str] = ()) -> list[Entry]:
     """The entries that pass the filters. `name` is the file's, for messages."""
+    text = _COLOUR_CODE.sub("", text)
     if header := find_header(text, _has_author) or _name_header(text):
         entries = _Table(text, header, name).entries(min_rating, shelves)
     else:
@@ -179,7 +182,7 @@ class _Table:
         """0 is unrated."""
         if column_key(cell) in _PLACEHOLDERS:
             return cell.count("★") + cell.count("⭐") + cell.count("*")
-        if stars := _STARS.fullmatch(cell.lstrip("'")):
+        if stars := _STARS.fullmatch(unicodedata.normalize("NFKC", cell).lstrip("'")):
             return float(stars[1].replace(",", "."))
         raise BadInput(f"{self._name}, line {line}: the rating is not a number such as 4 or 4.5. Correct or empty it.")
 

@@ -1,5 +1,6 @@
 """The status page's charts, as SVG that needs no script."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Any
@@ -44,11 +45,11 @@ _PLAIN: dict[str, Any] = {
     "value_formatter": lambda value: f"{value:,.0f}" if abs(value) >= 100 else f"{value:,.4g}",
 }
 
-Chart = tuple[str, str]
+Chart = tuple[str, str, str]
 
 
 def charts(warehouse: Warehouse, tables: Sequence[TableStatus], start: date, end: date) -> Iterator[Chart]:
-    """Each chart's title and picture, for those tables that have something to draw."""
+    """Each chart's title, subtitle and picture, for those tables that have something to draw."""
     names = [table.name for table in tables if not table.origin and warehouse.columns(table.name)]
     if "similarweb_figures" in names:
         yield from _traffic(warehouse, first_month(start, end), end)
@@ -80,7 +81,7 @@ def _traffic(warehouse: Warehouse, start: date, end: date) -> Iterator[Chart]:
     chart = _over_time(pygal.Line, days, dots_size=2, legend_at_bottom=True, legend_at_bottom_columns=3)
     for domain in sorted(series, key=lambda domain: -sum(series[domain].values()))[:MAX_DOMAINS]:
         chart.add(plain(domain), [series[domain].get(day) for day in days], allow_interruptions=True)
-    yield f"Competitor traffic: visits ({rows[0][0]}, {rows[0][1]})", chart.render(is_unicode=True)
+    yield "Competitor traffic", f"Visits: {rows[0][0]}, {rows[0][1]}", _svg(chart)
 
 
 def _revenue(warehouse: Warehouse, name: str, start: date, end: date) -> Iterator[Chart]:
@@ -98,7 +99,7 @@ def _revenue(warehouse: Warehouse, name: str, start: date, end: date) -> Iterato
         days = days_between(min(amounts), max(amounts))
         chart = _over_time(pygal.Bar, days, show_legend=False)
         chart.add(column, [amounts.get(day) for day in days])
-        yield f"Daily ad revenue: {name}.{column} ({code or 'currency unknown'})", chart.render(is_unicode=True)
+        yield "Daily ad revenue", f"{name}.{column}, {code or 'currency unknown'}", _svg(chart)
 
 
 def _works(warehouse: Warehouse) -> Iterator[Chart]:
@@ -113,7 +114,12 @@ def _works(warehouse: Warehouse) -> Iterator[Chart]:
         chart = pygal.HorizontalBar(**_PLAIN, show_legend=False, order_min=0)
         chart.x_labels = [plain(name or "no name") for name, _ in rows]
         chart.add("works", [total for _, total in rows])
-        yield "Works per author", chart.render(is_unicode=True)
+        yield "Works per author", "The authors with most works", _svg(chart)
+
+
+def _svg(chart: Any) -> str:
+    """Without the script that pygal adds for its tooltips. The labels inside it are escaped, so they cannot end it."""
+    return re.sub(r"<script.*?</script>", "", chart.render(is_unicode=True), flags=re.DOTALL)
 
 
 def _over_time(kind: Any, days: Sequence[date], **settings: Any) -> Any:

@@ -102,6 +102,11 @@ def test_no_note_changes_what_is_read(notes, separator):
     assert read_list(file.getvalue(), "list", 4.5) == [Entry("Austen, Jane")] * len(notes)
 
 
+@pytest.mark.parametrize("rating", ["4.25", "4,25", "4.25E+00", "４.２５", "5 stars", "5/5", "★★★★★"])
+def test_ratings_in_any_spelling(rating):
+    assert authors(f"Author;Rating\n\x1b[32mHomer\x1b[0m;{rating}\nVirgil;4\n", min_rating=4.25) == "Homer"
+
+
 def test_spellings_of_one_name_are_one_request():
     entries = [
         Entry("Tolkien, J. R. R.", "The Hobbit"),

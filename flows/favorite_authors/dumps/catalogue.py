@@ -130,7 +130,7 @@ class DumpCatalogue:
             if by_key:
                 hits += [(n, request) for n, a in enumerate(authors) if a.key in by_key for request in by_key[a.key]]
             for position, request in hits:
-                found[request][authors[position].key] = block.texts[position]
+                found[request][authors[position].key] = block.text(position)
         gone = self._among_gone({key for records in found.values() for key in records})
         for request, records in found.items():
             kept = {_bare(key): text for key, text in records.items() if key not in gone}
@@ -146,16 +146,12 @@ class DumpCatalogue:
         places: dict[str, dict[str, tuple[int, int]]] = {key: {} for key in missing}
         aliases = ((old, self.merged_into(old)) for old in (*missing, *self._merged))
         credited = {_AUTHORS + old: places[key] for old, key in aliases if key in places}
+        # A set answers "no" with one memory access, where a dict of text takes three.
+        wanted = frozenset(credited)
         for block in self._read_needed("works", _Credits):
-            hits = [
-                (position, key)
-                for position, work in enumerate(block.records)
-                for role in work.authors or ()
-                if (key := role.author.key if type(role.author) is Keyed else role.author) in credited
-            ]
-            for position, key in hits:
-                place = self._spool.tell(), self._spool.write(block.texts[position].rstrip())
-                credited[key][block.records[position].key] = place
+            for position, author in _credited_to(wanted, block.records):
+                place = self._spool.tell(), self._spool.write(block.text(position))
+                credited[getattr(author, "key", author)][block.records[position].key] = place
         self._spool.flush()
         gone = self._among_gone([*(key for works in places.values() for key in works), *(_AUTHORS + k for k in places)])
         self._deleted.update(key for key in places if _AUTHORS + key in gone)
@@ -180,6 +176,15 @@ class DumpCatalogue:
 
 
 _TITLED = msgspec.json.Decoder(_Titled)
+
+
+def _credited_to(wanted: frozenset[str], works: Sequence[_Credits]) -> list[tuple[int, Any]]:
+    return [
+        (position, role.author)
+        for position, work in enumerate(works)
+        for role in work.authors or ()
+        if (role.author.key if type(role.author) is Keyed else role.author) in wanted
+    ]
 
 
 def _bare(key: str) -> str:

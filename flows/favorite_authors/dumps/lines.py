@@ -1,28 +1,40 @@
-"""Stream a dump's records. A line is five tab-separated cells: type, key, revision, time of change, and JSON."""
+"""Stream a dump's records. A line is five tab-separated cells: type, key, revision, time of change, and JSON.
+
+Inflating, cutting into cells and decoding each have a thread. Only the last needs the GIL.
+"""
 
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import repeat
 from pathlib import Path
-from typing import IO, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
 from isal import igzip, isal_zlib
+from pyarrow import csv
 
 from blocks.errors import BadInput
 from flows.engine.progress import progress_bar
 
-BLOCK_BYTES = 2 * 2**20
+BLOCK_BYTES = 2**20
 MAX_LINE_BYTES = 16 * 2**20
 # With more, the file is something else, and reading on would only be slow.
 MAX_DAMAGED_LINES = 100_000
-_CELLS = 5
+_BLOCKS_AHEAD = 4
+_COLUMNS = ["type", "key", "revision", "changed", "json"]
+_TYPES = {b"/type/" + kind for kind in (b"author", b"work", b"edition", b"redirect", b"delete")}
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass
@@ -45,56 +57,75 @@ class Reading:
 
 @dataclass(frozen=True)
 class Block(Generic[T]):
-    """Records, each beside its JSON text."""
-
     records: list[T]
-    texts: list[bytes]
+    texts: pa.BinaryArray
+
+    def text(self, position: int) -> bytes:
+        """A record's JSON."""
+        return bytes(self.texts[position].as_py())
 
 
 def read_dump(reading: Reading, kind: str, shape: type[T]) -> Iterator[Block[T]]:
     """The records of the type `/type/<kind>`, as `shape`. A cut file raises BadInput, if only at its end."""
-    decode, wanted = msgspec.json.Decoder(shape).decode, f"/type/{kind}".encode()
-    found = 0
-    with closing(_blocks(reading.path)) as blocks:
-        for data in blocks:
-            # One split of the whole block is several times quicker than one for each line.
-            cells = data.replace(b"\n", b"\t").split(b"\t")
-            types, texts = cells[0:-1:_CELLS], cells[4::_CELLS]
-            try:
-                is_regular = len(cells) == _CELLS * len(texts) + 1 and types.count(wanted) == len(texts)
-                block = Block(list(map(decode, texts)), texts) if is_regular else None
-            except _UNREADABLE:
-                block = None
-            if block:
-                reading.lines += len(texts)
+    decoder, found = msgspec.json.Decoder(shape), 0
+    cut = partial(_cells, kind, ["type", "json", "changed"] if reading.cutoff else ["type", "json"])
+    with closing(_blocks(reading.path)) as blocks, closing(_ahead(cut, blocks)) as tables:
+        for data, cells in tables:
+            if block := _decoded(cells, decoder):
+                reading.lines += len(block.records)
             else:
-                cells = list(_sound_cells(data, reading, wanted, decode))
-                block = Block(list(map(decode, cells[4::_CELLS])), cells[4::_CELLS])
+                sound = list(_sound_lines(data, reading, kind, decoder))
+                texts, changes = ([line[column] for line in sound] for column in (4, 3))
+                cells = {"changed": pa.array(changes, pa.binary())}
+                block = Block(list(map(decoder.decode, texts)), pa.array(texts, pa.binary()))
             if reading.cutoff:
-                changes = filter(reading.cutoff.__gt__, cells[3::_CELLS])
-                reading.last_change = max(reading.last_change, max(changes, default=b""))
-            found += len(block.texts)
+                latest = pc.max(cells["changed"].filter(pc.less(cells["changed"], reading.cutoff))).as_py()
+                reading.last_change = max(reading.last_change, latest or b"")
+            found += len(block.records)
             yield block
     if len(reading.damaged) > found + 10:
         raise _not_a_dump(reading, kind)
 
 
-def _sound_cells(data: bytes, reading: Reading, wanted: bytes, decode: Callable[[bytes], object]) -> Iterator[bytes]:
+def _cells(kind: str, columns: list[str], data: bytes) -> tuple[bytes, Any]:
+    """The block, and its columns unless some line is irregular."""
+    try:
+        table = csv.read_csv(
+            pa.py_buffer(data),
+            csv.ReadOptions(column_names=_COLUMNS, use_threads=False, block_size=len(data) + 1),
+            csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
+            csv.ConvertOptions(include_columns=columns, column_types=dict.fromkeys(columns, pa.binary())),
+        )
+    except pa.ArrowInvalid:
+        return data, None
+    return data, table if table["type"].unique().to_pylist() == [f"/type/{kind}".encode()] else None
+
+
+def _decoded(cells: pa.Table | None, decoder: "msgspec.json.Decoder[T]") -> Block[T] | None:
+    if cells is None or cells["json"].num_chunks != 1:
+        return None
+    texts = cells["json"].chunk(0)
+    try:
+        # Arrow holds a column's values end to end, which is a stream of JSON documents.
+        records = decoder.decode_lines(texts.buffers()[2][: texts.total_values_length])
+    except _UNREADABLE:
+        return None
+    return Block(records, texts) if len(records) == len(texts) else None
+
+
+def _sound_lines(data: bytes, reading: Reading, kind: str, decoder: "msgspec.json.Decoder[T]") -> Iterator[list[bytes]]:
+    wanted = f"/type/{kind}".encode()
     for line in data.removesuffix(b"\n").split(b"\n"):
         reading.lines += 1
-        cells = line.removeprefix(b"\xef\xbb\xbf").split(b"\t")
-        if not line.strip() or (len(cells) == _CELLS and cells[0] != wanted and cells[0] in _OTHER_TYPES):
-            continue
-        if len(cells) == _CELLS and cells[0] == wanted and _decodes(decode, cells[4]):
-            yield from cells
-            continue
-        reading.damaged.append(reading.lines)
-        reading.damaged_works.update(key.decode() for key in re.findall(rb"/works/(OL\d+W)", line))
-        if len(reading.damaged) > MAX_DAMAGED_LINES:
-            raise _not_a_dump(reading, wanted.decode().removeprefix("/type/"))
-
-
-_OTHER_TYPES = {b"/type/" + kind for kind in (b"author", b"work", b"edition", b"redirect", b"delete")}
+        cells = line.removeprefix(b"\xef\xbb\xbf").rstrip().split(b"\t")
+        is_record = len(cells) == len(_COLUMNS) and cells[0] in _TYPES
+        if is_record and cells[0] == wanted and _decodes(decoder.decode, cells[4]):
+            yield cells
+        elif line.strip() and not (is_record and cells[0] != wanted):
+            reading.damaged.append(reading.lines)
+            reading.damaged_works.update(key.decode() for key in re.findall(rb"/works/(OL\d+W)", line))
+            if len(reading.damaged) > MAX_DAMAGED_LINES:
+                raise _not_a_dump(reading, kind)
 
 
 def _decodes(decode: Callable[[bytes], object], text: bytes) -> bool:
@@ -112,35 +143,48 @@ def _not_a_dump(reading: Reading, kind: str) -> BadInput:
     )
 
 
+def _ahead(step: Callable[[T], R], items: Iterator[T]) -> Generator[R, None, None]:
+    """Like `map`, with the steps taken in order in another thread, a few before they are needed."""
+    with ThreadPoolExecutor(1, "dumps") as thread:
+        coming: deque[Any] = deque()
+        for item in items:
+            coming.append(thread.submit(step, item))
+            if len(coming) > _BLOCKS_AHEAD:
+                yield coming.popleft().result()
+        yield from (result.result() for result in coming)
+
+
 def _blocks(path: Path) -> Generator[bytes, None, None]:
-    """Whole lines, inflated in a second thread while the first reads the block before."""
+    """The file's text, in blocks of whole lines."""
     try:
         with ExitStack() as stack:
             raw = stack.enter_context(path.open("rb"))
             is_gzip = path.suffix == ".gz" or raw.peek(2).startswith(b"\x1f\x8b")
             file = stack.enter_context(igzip.open(raw)) if is_gzip else raw
             advance = stack.enter_context(progress_bar(path.name, path.stat().st_size))
-            # The inflating thread needs the GIL briefly but often, and by default waits 5 ms for it each time.
+            # The other threads need the GIL briefly but often, and by default wait 5 ms for it each time.
             stack.callback(sys.setswitchinterval, sys.getswitchinterval())
-            sys.setswitchinterval(0.0002)
-            thread = stack.enter_context(ThreadPoolExecutor(1, "inflate"))
-            coming, position = thread.submit(_next_block, file), 0
-            while data := coming.result():
-                advance(raw.tell() - position)
-                position, coming = raw.tell(), thread.submit(_next_block, file)
-                if data.endswith(b"\n"):
-                    yield data
-                elif coming.result():
+            sys.setswitchinterval(0.0005)
+
+            def read(size: int) -> tuple[bytes, int]:
+                start, data, rest = raw.tell(), file.read(size), file.readline(MAX_LINE_BYTES)
+                if len(rest) == MAX_LINE_BYTES:
                     raise BadInput(f"{path} has a line of over {MAX_LINE_BYTES >> 20} MiB, so it is not a dump.")
-                elif is_gzip or (_decodes(msgspec.json.decode, data.rpartition(b"\t")[2]) and data.endswith(b"}")):
-                    yield data + b"\n"
-                else:
+                return data + rest, raw.tell() - start
+
+            for data, consumed in stack.enter_context(closing(_ahead(read, repeat(BLOCK_BYTES)))):
+                advance(consumed)
+                if not data:
+                    break
+                # Plain text has no checksum: only a broken last line shows that it was cut.
+                if not (is_gzip or data.endswith(b"\n") or _is_object(data.rpartition(b"\t")[2])):
                     raise EOFError("its last line is incomplete")
-            if is_gzip and not raw.tell():
+                yield data
+            if is_gzip and not path.stat().st_size:
                 raise EOFError("it is empty")
     except (EOFError, igzip.BadGzipFile, isal_zlib.IsalError) as error:
         raise BadInput(f"{path} is cut short or corrupt ({error}). Delete it and download it again.") from None
 
 
-def _next_block(file: IO[bytes]) -> bytes:
-    return file.read(BLOCK_BYTES) + file.readline(MAX_LINE_BYTES)
+def _is_object(text: bytes) -> bool:
+    return _decodes(partial(msgspec.json.decode, type=dict), text)

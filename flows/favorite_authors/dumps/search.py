@@ -28,18 +28,17 @@ class NameIndex:
                 order = read_name(request).joined
                 first, second, *_ = [*sorted(words, key=lambda w: (len(w) > 2, order.rfind(w)), reverse=True), _NO_WORD]
                 self._filed[first][second].append((words, request))
+        self._firsts = frozenset(self._filed)
+        self._seconds = {first: frozenset(partners) for first, partners in self._filed.items()}
 
     def search(self, names: Sequence[str]) -> Iterator[tuple[int, str]]:
         """Each position in `names`, which holds all of a record's names in one text, with a request that it answers."""
-        filed, dismisses = self._filed, frozenset(self._filed).isdisjoint
         for position, words in enumerate(map(str.split, fold_lines(names))):
-            if dismisses(words):
+            if self._firsts.isdisjoint(words):
                 continue
             found: set[str] = set()
-            for first in words:
-                if partners := filed.get(first):
-                    for second in (*words, _NO_WORD):
-                        if second in partners:
-                            found.update(request for needed, request in partners[second] if needed.issubset(words))
-            for request in found:
-                yield position, request
+            for first in self._firsts.intersection(words):
+                for second in self._seconds[first].intersection((*words, _NO_WORD)):
+                    found.update(request for needed, request in self._filed[first][second] if needed.issubset(words))
+            if found:
+                yield from ((position, request) for request in found)

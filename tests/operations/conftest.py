@@ -1,0 +1,105 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests import pipelines
+from tests.conftest import ROOT
+
+
+def wait_for(find, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := find()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.25)
+    return found
+
+
+@dataclass
+class Site:
+    """What `make up` starts, with every pipeline's stand-in in its environment."""
+
+    url: str
+    env: dict
+    folder: Path
+    pipelines: dict
+
+    def api(self, method, path, body=None):
+        reply = httpx.request(method, f"{self.url}/api{path}", json=body, timeout=60, follow_redirects=True)
+        reply.raise_for_status()
+        return reply.json() if reply.content else None
+
+    def deployment(self, flow):
+        name = flow.replace("_", "-")
+        return self.api("GET", f"/deployments/name/{name}/{name}")
+
+    def start(self, flow, parameters=None, scheduled_time=None):
+        state = {"type": "SCHEDULED", "state_details": {"scheduled_time": scheduled_time} if scheduled_time else {}}
+        body = {"parameters": parameters or {}, "state": state}
+        return self.api("POST", f"/deployments/{self.deployment(flow)['id']}/create_flow_run", body)["id"]
+
+    def state(self, run_id):
+        return self.api("GET", f"/flow_runs/{run_id}")["state"]
+
+    def ending(self, run_id):
+        final = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+        return wait_for(lambda: (state := self.state(run_id))["type"] in final and state)
+
+    def python(self, *words, **options):
+        return subprocess.Popen([sys.executable, *map(str, words)], env=self.env, cwd=ROOT, text=True, **options)
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with ExitStack() as exits:
+        running = {make.__name__: exits.enter_context(make(folder)) for make in pipelines.ALL}
+        env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_API")}
+        env |= {name: value for pipeline in running.values() for name, value in pipeline.env.items()}
+        env |= {
+            "PREFECT_HOME": str(folder / "prefect"),
+            "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+            "PREFECT_UI_STATIC_DIRECTORY": str(folder / "ui"),
+            "PREFECT_WORKER_QUERY_SECONDS": "1",
+            "PREFECT_API_SERVICES_SCHEDULER_ENABLED": "false",
+            # Paced, so that the run takes its slots from the limit that workers share.
+            "LAKEWARD_OPEN_LIBRARY_REQUESTS_PER_SECOND": "100",
+        }
+        (folder / "prefect").mkdir()
+        site = Site(f"http://127.0.0.1:{port}", env, folder, running)
+        log = exits.enter_context((folder / "up.log").open("w"))
+        up = site.python("-m", "deployments.up", "--port", port, "--data-dir", folder / "data", stdout=log, stderr=log)
+        try:
+            wait_for(lambda: up.poll() is not None or "The UI is at" in (folder / "up.log").read_text())
+            assert up.poll() is None, (folder / "up.log").read_text()
+            yield site
+        finally:
+            up.terminate()
+            up.wait(60)
+
+
+@pytest.fixture
+def browser():
+    from selenium import webdriver
+
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("Chromium and its driver are not installed")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+    for flag in [*flags.split(), "disable-sync", "window-size=1360,1500", *["no-sandbox"] * (os.geteuid() == 0)]:
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        driver.implicitly_wait(60)
+        yield driver

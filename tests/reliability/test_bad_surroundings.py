@@ -1,0 +1,117 @@
+"""The `data_dir` of every test already has spaces, accents and brackets in its name."""
+
+import asyncio
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from deployments.up import PREFECT, running, wait_for_server
+from tests import pipelines
+from tests.operations.conftest import wait_for
+
+
+def test_two_runs_at_once_in_different_time_zones(pipeline, undisturbed, command, data_dir):
+    expected = undisturbed(pipeline)
+    zones = ("Pacific/Kiritimati", "America/St_Johns")
+    runs = [command(pipeline.name, *pipeline.arguments, env={"TZ": zone}, wait=False) for zone in zones]
+    for run in runs:
+        output, _ = run.communicate()
+        assert run.returncode == 0, output
+    assert pipeline.rows(data_dir) == expected
+
+
+def test_a_deleted_lake_takes_no_rows_and_a_refresh_mends_it(pipeline, run_flow, data_dir):
+    run_flow(pipeline.flow, **pipeline.parameters)
+    expected = pipeline.rows(data_dir)
+    shutil.rmtree(data_dir / "lake")
+    run_flow(pipeline.flow, **pipeline.parameters)
+    assert run_flow(pipeline.flow, **pipeline.parameters, rebuild=True).problems
+    assert pipeline.rows(data_dir) == expected
+    assert run_flow(pipeline.flow, **pipeline.parameters, refresh=True).problems == []
+    assert pipeline.rows(data_dir) == expected
+
+
+def test_a_deleted_warehouse_is_rebuilt_with_no_call(pipeline, run_flow, data_dir):
+    run_flow(pipeline.flow, **pipeline.parameters)
+    expected = pipeline.rows(data_dir)
+    (data_dir / "warehouse.duckdb").unlink()
+    if pipeline.faults:
+        pipeline.faults.choose = lambda request: pytest.fail("a rebuild called the vendor")
+    assert run_flow(pipeline.flow, **pipeline.parameters, rebuild=True).problems == []
+    assert pipeline.rows(data_dir) == expected
+
+
+def test_a_warehouse_that_another_program_holds(pipeline, run_flow, data_dir, monkeypatch):
+    data_dir.mkdir()
+    monkeypatch.setenv("LAKEWARD_WAREHOUSE_WAIT_SECONDS", "0.3")
+    hold = "import duckdb, sys; c = duckdb.connect(sys.argv[1]); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold, data_dir / "warehouse.duckdb"], **pipes) as holder:
+        holder.stdout.readline()
+        assert f"(PID {holder.pid})" in run_flow(pipeline.flow, **pipeline.parameters).problems[0]
+        holder.communicate(b"\n")
+    assert run_flow(pipeline.flow, **pipeline.parameters).problems == []
+
+
+@pytest.fixture
+def remount(data_dir):
+    """Puts `data_dir` on a small file system, and changes its options."""
+    data_dir.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "tmpfs", data_dir], capture_output=True).returncode:
+        pytest.skip("mounting a file system needs root")
+    yield lambda options: subprocess.run(["mount", "-o", f"remount,{options}", data_dir], check=True)
+    subprocess.run(["umount", "--lazy", data_dir], check=True)
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("trouble", ["ro", "size=4k", "size=24k", "size=120k", "size=600k"])
+def test_a_full_or_read_only_disk(pipeline, undisturbed, run_flow, remount, data_dir, trouble):
+    expected = undisturbed(pipeline)
+    remount(trouble)
+    problems = run_flow(pipeline.flow, **pipeline.parameters).problems
+    remount("rw,size=100m")
+    if problems:
+        assert any("No space left" in problem or "Read-only" in problem for problem in problems), problems
+    else:
+        assert pipeline.rows(data_dir) == expected
+    assert all(rows == expected[partition] for partition, rows in pipeline.rows(data_dir).items())
+    assert run_flow(pipeline.flow, **pipeline.parameters).problems == []
+    assert pipeline.rows(data_dir) == expected
+
+
+@pytest.mark.server
+def test_prefects_server_going_away_mid_run(command, run_flow, tmp_path, data_dir, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    api, waiting, gone = f"http://127.0.0.1:{port}/api", set(), []
+
+    async def after_the_server_has_gone(request, handler):
+        waiting.add(request.url.port)
+        while not gone:
+            await asyncio.sleep(0.05)
+        return await handler(request)
+
+    with ExitStack() as exits:
+        vendors = [exits.enter_context(make(tmp_path)) for make in pipelines.OVER_HTTP]
+        for vendor in vendors:
+            vendor.faults.always(after_the_server_has_gone)
+            for name, value in vendor.env.items():
+                monkeypatch.setenv(name, value)
+        monkeypatch.setenv("PREFECT_UI_ENABLED", "false")
+        with running(*PREFECT, "server", "start", "--host", "127.0.0.1", "--port", str(port), quiet=True) as server:
+            wait_for_server(server, api)
+            env = {"PREFECT_API_URL": api, "PREFECT_CLIENT_MAX_RETRIES": "0"}
+            runs = [command(vendor.name, *vendor.arguments, env=env, wait=False) for vendor in vendors]
+            wait_for(lambda: len(waiting) == len(vendors))
+            os.killpg(server.pid, 9)
+        gone.append(True)
+        for vendor, run in zip(vendors, runs, strict=True):
+            output, _ = run.communicate(timeout=120)
+            assert (run.returncode, "does not answer" in output, "Traceback" in output) == (1, True, False), output
+            assert run_flow(vendor.flow, **vendor.parameters).problems == []
+            assert vendor.rows(data_dir)
