@@ -2,26 +2,19 @@
 
 import hashlib
 import posixpath
-import tempfile
-from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from blocks.errors import LakewardError
 from blocks.lake import Lake, MissingFile
 from blocks.warehouse import Load, Partition, Table
-from blocks.warehouse.tables import PARTITION
 from flows.database_tables.path_template import BATCH_NUM, Bound, PathTemplate, without_number
+from flows.database_tables.spool import Spool
 from flows.engine import layout
 from flows.engine.exports import Export, export
-from flows.engine.landings import Landed
-from flows.engine.parts import labelled
 from flows.engine.run import Run
 
 BATCH_SIZES = "_batch_sizes"
@@ -39,13 +32,13 @@ def copy_table(
     for id, name in first_files.items():
         by_root.setdefault(name.partition("/")[0], {})[id] = bounds[id]
     resized_at = _batch_size_since(run.lake, table, template, batch_size)
-    with _Spool(run.lake, table) as spool:
-        for group in by_root.values():
-            # The folders that all batch numbers share.
-            names = [template.name(table.name, *ends, number) for ends in group.values() for number in (1, 2)]
-            folder = posixpath.commonpath(map(posixpath.dirname, names))
-            files = _Files(run, table, template, batch_size, group, resized_at, spool)
-            export(run, folder, files.wanted, replaces=files.is_stale)
+    spool = Spool(run.lake, table)
+    for group in by_root.values():
+        # The folders that all batch numbers share.
+        names = [template.name(table.name, *ends, number) for ends in group.values() for number in (1, 2)]
+        folder = posixpath.commonpath(map(posixpath.dirname, names))
+        files = _Files(run, table, template, batch_size, group, resized_at, spool)
+        export(run, folder, files.wanted, replaces=files.is_stale)
 
 
 def _bounds(run: Run, partition: Partition) -> tuple[Bound, Bound]:
@@ -77,7 +70,7 @@ class _Files:
         batch_size: int,
         bounds: Mapping[str, tuple[Bound, Bound]],
         resized_at: datetime,
-        spool: "_Spool",
+        spool: Spool,
     ) -> None:
         self._run, self._table, self._template, self._batch_size = run, table, template, batch_size
         self._bounds, self._resized_at, self._spool = bounds, resized_at, spool
@@ -102,46 +95,3 @@ class _Files:
 
     def is_stale(self, name: str) -> bool:
         return not self._published.isdisjoint(without_number(name))
-
-
-class _Spool(ExitStack):
-    """One landing at a time in a temporary file, by partition, so that all its copies together read it once."""
-
-    def __init__(self, lake: Lake, table: Table) -> None:
-        super().__init__()
-        self._lake, self._table = lake, table
-        self._landing: str | None = None
-
-    def rows(self, load: Load, first: int, last: int) -> Iterator[pa.RecordBatch]:
-        """Rows `[first, last)` of a partition."""
-        if load.landing != self._landing:
-            self._fill(load.landing)
-        numbers, ends = self._pieces.get(load.partition_id, ([], [0]))
-        if ends[-1] != load.row_count:
-            raise LakewardError(f"The lake has {ends[-1]} of the {load.row_count} rows that were published.")
-        for index in range(bisect_right(ends, first) - 1, len(numbers)):
-            if ends[index] >= last:
-                return
-            skipped = max(first - ends[index], 0)
-            yield self._reader.get_batch(numbers[index]).slice(skipped, last - ends[index] - skipped)
-
-    def _fill(self, landing: str | None) -> None:
-        self.close()
-        self._landing = None
-        # For each partition, the numbers of its batches in the file, and a running count of their rows.
-        self._pieces: dict[str, tuple[list[int], list[int]]] = {}
-        landed = Landed.open(self._lake, self._table, landing)
-        file = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        with pa.ipc.new_file(file, self._table.schema) as writer:
-            for batch in labelled(self._table, landed.rows(), landed.partitions, landed.as_of):
-                labels = batch.column(PARTITION)
-                order = pc.sort_indices(labels.indices)
-                rows, start = batch.select(self._table.schema.names).take(order), 0
-                positions, counts = labels.indices.take(order).value_counts().flatten()
-                for id, count in zip(labels.dictionary.take(positions).to_pylist(), counts.to_pylist(), strict=True):
-                    numbers, ends = self._pieces.setdefault(id, ([], [0]))
-                    numbers.append(writer.stats.num_record_batches)
-                    ends.append(ends[-1] + count)
-                    writer.write_batch(rows.slice(start, count))
-                    start += count
-        self._reader, self._landing = pa.ipc.open_file(file), landing

@@ -123,8 +123,12 @@ def test_ad_manager(in_both, assert_same_rows):
     assert_same_rows("ad_manager_daily")
 
 
-def test_database_tables(in_both, assert_same_rows):
+def test_database_tables(in_both, assert_same_rows, cloud, data_dir):
     # The sample shop keeps selling, so both runs are given the same past hours.
     end = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    assert not in_both("database_tables", start=end - timedelta(days=1), end=end)[1].problems
+    copies = {"path_template": "copies/{table_name}/{interval_end}/{batch_num}.csv", "batch_size": 4}
+    assert not in_both("database_tables", start=end - timedelta(days=1), end=end, **copies)[1].problems
     assert_same_rows("orders", "customers", "products")
+    lake = data_dir / "lake"
+    local = {str(path.relative_to(lake)): path.read_bytes() for path in lake.glob("copies/orders/*/*")}
+    assert len(local) > 24 and local == {name: cloud.lake().read(name) for name in cloud.lake().list("copies/orders")}
