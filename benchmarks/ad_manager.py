@@ -12,10 +12,10 @@ import msgspec
 from google.ads.admanager_v1 import ReportDefinition
 
 from benchmarks.harness import ROOT, Contender, lakeward, options, race, scratch
-from flows.ad_manager.days import days_between
 from flows.ad_manager.reports import BUILT_IN
 from flows.demo.ad_manager import NETWORK_CODE, AdManagerStandIn, sample_rows
 from flows.demo.server import serve
+from flows.engine.day_runs import days_between
 
 FILE_ROWS, FILE_DAYS = 5_000_000, 100
 REST_ROWS, FIRST, LAST = 1_000_000, date(2025, 3, 1), date(2025, 3, 10)

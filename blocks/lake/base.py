@@ -67,6 +67,10 @@ class Lake(ABC):
         """Every file at any depth under `folder`, with when it was written, in seconds since the epoch."""
 
     @abstractmethod
+    def folders(self, folder: str) -> set[str]:
+        """The bare names of the folders directly in `folder`."""
+
+    @abstractmethod
     def delete(self, names: Iterable[str]) -> None:
         """Remove files. One that is already gone is no error."""
 

@@ -82,6 +82,12 @@ class GcsLake(Lake):
             # The console makes an empty object whose name ends in a slash for each folder.
             return {b.name.removeprefix(self._prefix): b.updated.timestamp() for b in blobs if not b.name.endswith("/")}
 
+    def folders(self, folder: str) -> set[str]:
+        prefix = f"{self._prefix}{checked(folder)}/"
+        with self._explaining_errors():
+            pages = self._bucket.list_blobs(prefix=prefix, delimiter="/", retry=self._retry).pages
+            return {found[len(prefix) : -1] for page in pages for found in page.prefixes}
+
     def delete(self, names: Iterable[str]) -> None:
         def remove(name: str) -> None:
             with self._explaining_errors(), suppress(exceptions.NotFound):

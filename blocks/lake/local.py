@@ -43,7 +43,9 @@ class LocalLake(Lake):
             file.write(data)
 
     def each(self, use_file: Callable[[T], R], items: Sequence[T]) -> Sequence[R]:
-        return [use_file(item) for item in items]
+        # Half of the time is the kernel's, so a second thread helps; more would only fight for the GIL.
+        halves = items[: len(items) // 2], items[len(items) // 2 :]
+        return [result for half in super().each(lambda half: [*map(use_file, half)], halves) for result in half]
 
     def list(self, folder: str) -> dict[str, float]:
         found, folders = {}, [checked(folder.rstrip("/"))]
@@ -57,6 +59,11 @@ class LocalLake(Lake):
                         with suppress(FileNotFoundError):
                             found[f"{current}/{entry.name}"] = entry.stat().st_mtime
         return found
+
+    def folders(self, folder: str) -> set[str]:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.uri(folder)) as entries:
+            return {entry.name for entry in entries if entry.is_dir()}
+        return set()
 
     def delete(self, names: Iterable[str]) -> None:
         folders = set()

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -56,6 +57,10 @@ class Warehouse(ABC):
     @abstractmethod
     def query(self, sql: str, max_rows: int | None = None) -> Rows:
         """Run one statement read-only. Bare table names mean this warehouse's tables."""
+
+    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
+        """The rows of a query that is written in DuckDB's dialect."""
+        return self.query(sql).rows
 
     @abstractmethod
     def relation(self, name: str) -> str:
@@ -133,7 +138,7 @@ class Warehouse(ABC):
         return [field for field in table.stored_schema if field.name.lower() not in present]
 
     def states(self, table_name: str, ids: Sequence[str] | None = None) -> dict[str, PartitionState]:
-        """What the ledger says of a table's partitions: all of them, or at least those in `ids`."""
+        """What the ledger says of a table's partitions: all of them, or those that sort within the span of `ids`."""
         condition = f"table_name = {literal(table_name, self.dialect)}"
         if ids is not None:
             if not ids:

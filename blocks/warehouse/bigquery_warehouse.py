@@ -16,6 +16,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import sqlglot
 from google.api_core import exceptions
 from google.cloud import bigquery
 
@@ -62,6 +63,9 @@ class BigQueryWarehouse(Warehouse):
             result = job.result(max_results=max_rows, retry=self._jobs.retry, job_retry=None)
             rows = [tuple(row) for row in result]
         return Rows([column.name for column in result.schema], rows[:max_rows])
+
+    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
+        return self.query(sqlglot.transpile(sql, "duckdb", self.dialect)[0]).rows
 
     def relation(self, name: str) -> str:
         return f"`{self.location}.{self._reference(name).table_id}`"

@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from blocks.errors import Fatal, LakewardError
 from blocks.lake import Lake
-from blocks.sql import Rows, literals, quote
+from blocks.sql import Rows, literal, literals, quote
 from blocks.warehouse.base import Warehouse
 from blocks.warehouse.ledger import LEDGER, Load, ledger_rows
 from blocks.warehouse.tables import Table
@@ -33,7 +33,9 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
 }
 # Past this, a load spills to disk, so that memory does not grow with the table.
-LOAD_MEMORY = "320MB"
+LOAD_MEGABYTES_A_THREAD = 90
+# Half of DuckDB's default: it compresses a row group in memory on one thread, and the last few of a load in turn.
+ROW_GROUP_ROWS = 61_440
 
 _TYPES = {
     pa.string(): "VARCHAR",
@@ -95,18 +97,17 @@ class EmbeddedWarehouse(Warehouse):
     def _connect(self, write: bool) -> None:
         assert self._exits is not None
         self._disconnect()
+        connection = duckdb.connect(config={**_CONFIG, "temp_directory": f"{self._path}.tmp"})
+        connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         if write or self._path.exists():
             # Our own runs queue for as long as it takes; only another program's hold has a deadline.
             self._exits.enter_context(FileLock(f"{self._path}.lock", is_singleton=True))
-            self._connection = self._open_file(write)
-        else:
-            self._connection = duckdb.connect(config=_CONFIG)
-        self._writable = write
-        self._connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            self._attach_file(connection, write)
+        self._connection, self._writable = connection, write
 
-    def _open_file(self, write: bool) -> duckdb.DuckDBPyConnection:
+    def _attach_file(self, connection: duckdb.DuckDBPyConnection, write: bool) -> None:
         def is_held(error: BaseException) -> bool:
-            return "Could not set lock" in str(error) or isinstance(error, duckdb.ConnectionException)
+            return "Could not set lock" in str(error) or isinstance(error, duckdb.ResourceInUseException)
 
         def announce(state: tenacity.RetryCallState) -> None:
             if state.attempt_number == 1:
@@ -119,10 +120,13 @@ class EmbeddedWarehouse(Warehouse):
             before_sleep=announce,
             reraise=True,
         )
+        # Only ATTACH takes a row group size.
+        settings = f"ROW_GROUP_SIZE {ROW_GROUP_ROWS}" if write else "READ_ONLY"
         try:
             if write and not self._path.exists():
                 self._create_file()
-            return retrying(duckdb.connect, self._path, read_only=not write, config=_CONFIG)
+            retrying(connection.execute, f"ATTACH {literal(self.location, self.dialect)} AS warehouse ({settings})")
+            connection.execute("USE warehouse")
         except duckdb.Error as error:
             if not is_held(error):
                 raise Fatal(f"The warehouse {self._path} cannot be opened: {error}") from None
@@ -160,7 +164,7 @@ class EmbeddedWarehouse(Warehouse):
             try:
                 return attempt()
             except duckdb.OutOfMemoryException:
-                # Very wide rows, or many cores with a row group each, need more than LOAD_MEMORY even with spilling.
+                # Very wide rows need more than a load's limit even with spilling.
                 connection.execute("RESET memory_limit")
                 return attempt()
 
@@ -235,7 +239,9 @@ class EmbeddedWarehouse(Warehouse):
         # DuckDB reads the files where they are, so the rows are copied once, straight into the table.
         with lake.reading(files) as paths, self._connected(write=True) as connection:
             listed = ", ".join(literals([glob.escape(str(path)) for path in paths], self.dialect))
-            connection.execute(f"SET memory_limit = '{LOAD_MEMORY}'; SET preserve_insertion_order = false")
+            ((threads,),) = connection.execute("SELECT GREATEST(2, current_setting('threads'))").fetchall()
+            connection.execute(f"SET memory_limit = '{threads * LOAD_MEGABYTES_A_THREAD}MB'")
+            connection.execute("SET preserve_insertion_order = false; SET disable_parquet_prefetching = true")
             yield f"(SELECT * FROM read_parquet([{listed}], hive_partitioning = false))"
 
     def _commit(self, table: Table, statements: Sequence[str], loads: Sequence[Load]) -> bool:

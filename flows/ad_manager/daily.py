@@ -11,6 +11,7 @@ from flows.ad_manager import days
 from flows.ad_manager.rows import Reading, parse
 from flows.ad_manager.tables import report_table, table_name
 from flows.ad_manager.ways import Way
+from flows.engine.day_runs import spans, windows
 from flows.engine.landings import Landing, read_manifests
 from flows.engine.outcomes import Outcome
 from flows.engine.run import Run
@@ -38,8 +39,8 @@ async def sync_days(
             raise
 
     def in_windows(due: Sequence[Partition], longest: int = way.window_days) -> Iterator[Request]:
-        for window in days.windows((partition.values[0] for partition in due), longest):
-            yield Request(days.spans(window), [Partition.of(day) for day in window], way.reading.params())
+        for window in windows((partition.values[0] for partition in due), longest):
+            yield Request(spans(window), [Partition.of(day) for day in window], way.reading.params())
 
     def is_settled(day: date, load: Load | None) -> bool:
         return load is not None and load.as_of >= days.settles_at(day, way.zone, settle_days)
@@ -64,7 +65,7 @@ async def sync_days(
         kept = {day for day in kept if is_settled(day, states[day].published)}
         source = replace(source, partitions=[Partition.of(day) for day in wanted if day not in kept])
         if kept and (start or end):
-            run.report.note(f"Left alone, as they came from files: {days.spans(kept)}. --refresh replaces them.")
+            run.report.note(f"Left alone, as they came from files: {spans(kept)}. --refresh replaces them.")
 
     outcomes = await sync(run, source)
     if singly := in_failed_reports[:]:
@@ -74,13 +75,13 @@ async def sync_days(
 
     empty = [o.partition.values[0] for o in outcomes if o.status == "published" and o.load and not o.load.row_count]
     if empty and way.reading.way == "script":
-        run.report.warn(f"The script gave no rows for {days.spans(empty)}. If there should be some, use --refresh.")
+        run.report.warn(f"The script gave no rows for {spans(empty)}. If there should be some, use --refresh.")
     done = {day for day, state in states.items() if is_settled(day, state.published)}
     if not (start or end) and (gaps := days.old_gaps(states, done, today)):
-        runs = days.windows(gaps)
+        runs = windows(gaps)
         run.report.warn(
             f"{len(gaps):,} days older than {days.CATCH_UP_DAYS} days are missing or were never fetched once settled: "
-            f"{days.spans(day for each in runs[:5] for day in each)}{' and more' * (len(runs) > 5)}. To backfill: "
+            f"{spans(day for each in runs[:5] for day in each)}{' and more' * (len(runs) > 5)}. To backfill: "
             f"python -m flows.ad_manager --report {report} --start {gaps[0]} --end {gaps[-1]}"
         )
     return outcomes

@@ -1,17 +1,14 @@
-"""Which of the network's days a run looks at, and how they group into windows."""
+"""Which of the network's days a run looks at."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from blocks.errors import BadInput
+from flows.engine.day_runs import days_between
 
 FIRST_RUN_DAYS = 3
 CATCH_UP_DAYS = 90
 EARLIEST_DAY = date(2000, 1, 1)
-
-
-def days_between(first: date, last: date) -> list[date]:
-    return [first + timedelta(offset) for offset in range((last - first).days + 1)]
 
 
 def chosen_days(start: date | None, end: date | None, today: date) -> list[date]:
@@ -43,19 +40,3 @@ def old_gaps(known: Collection[date], done: Collection[date], today: date) -> li
 def settles_at(day: date, zone: tzinfo, settle_days: int) -> datetime:
     """`settle_days` after the day has ended in the network's time zone."""
     return datetime.combine(day + timedelta(settle_days + 1), time(), zone).astimezone(UTC)
-
-
-def windows(days: Iterable[date], longest: int | None = None) -> list[list[date]]:
-    """Runs of consecutive days, in order."""
-    runs: list[list[date]] = []
-    for day in sorted(days):
-        if runs and (day - runs[-1][-1]).days == 1 and len(runs[-1]) != longest:
-            runs[-1].append(day)
-        else:
-            runs.append([day])
-    return runs
-
-
-def spans(days: Iterable[date]) -> str:
-    """Days for a message: "2026-03-01 to 2026-03-04, 2026-03-09"."""
-    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in windows(days))

@@ -10,13 +10,13 @@ from pathlib import Path
 from blocks.errors import BadInput
 from blocks.sql import literal, quote
 from blocks.warehouse import Partition, Warehouse
-from flows.ad_manager import days
 from flows.ad_manager.csv_dump import CsvDump
 from flows.ad_manager.fields import DAY, Field
 from flows.ad_manager.reports import Report
 from flows.ad_manager.rows import Reading, file_label, parse
 from flows.ad_manager.tables import report_table, table_name, unfilled
 from flows.engine import layout
+from flows.engine.day_runs import spans
 from flows.engine.landings import Landing, manifests_under
 from flows.engine.outcomes import Outcome
 from flows.engine.run import Run
@@ -35,7 +35,7 @@ async def sync_files(
             raise BadInput(f"{dump.label} has a header and no rows, so nothing was loaded.")
     offered = {day for dump in dumps for day in dump.days() if span[0] <= day <= span[1]}
     if not offered:
-        raise BadInput(f"No day is within --start and --end. The files hold {days.spans(_days_of(dumps))[:200]}.")
+        raise BadInput(f"No day is within --start and --end. The files hold {spans(_days_of(dumps))[:200]}.")
     with run.warehouse.session():
         table = report_table(name, _fields_of(dumps), run.warehouse)
         stored = run.warehouse.columns(table.name) or {}
@@ -49,7 +49,7 @@ async def sync_files(
         if missing := unfilled(table, dump.fields):
             run.report.warn(f"{dump.label} has no {', '.join(missing)}: its days have NULL there.")
     if not run.options.refresh and (left := offered & present):
-        run.report.note(f"Left alone, as they already have rows: {days.spans(left)}. --refresh replaces them.")
+        run.report.note(f"Left alone, as they already have rows: {spans(left)}. --refresh replaces them.")
         offered -= left
 
     # Files that share a day are read together, to see whether they are its parts.

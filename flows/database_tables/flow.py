@@ -99,7 +99,7 @@ async def database_tables(
         reader = block.reader
         if query_template and not any(listed.values()):
             parse_template(query_template, reader.dialect, common.query_params)
-        window = _window(run, start, end, ZoneInfo(block.time_zone))
+        window = _window(run, start, end, ZoneInfo(block.time_zone), copies=bool(paths))
         run.interval = Interval.before(run.scheduled_at, common.interval)
         if window.start or window.end:
             last = window.end or run.scheduled_at
@@ -108,8 +108,7 @@ async def database_tables(
         if paths and len(extracts) > 1 and TABLE_NAME not in paths.fields:
             raise BadInput("The path template would give several tables one name. Put {table_name} in it.")
         with run.warehouse.session():
-            states = [run.warehouse.states(extract.table.name) if extract.axis else {} for extract in extracts]
-        plans = [plan_table(*table, window, concurrency) for table in zip(extracts, states, strict=True)]
+            plans = [plan_table(extract, run.warehouse, window, concurrency) for extract in extracts]
         outcomes: dict[str, list[Outcome]] = {plan.source.table.name: [] for plan in plans}
         for outcome in await sync(run, *(plan.source for plan in plans)):
             outcomes[outcome.table].append(outcome)
@@ -121,7 +120,7 @@ async def database_tables(
                     _copy(run, plan, outcomes[plan.source.table.name], paths, batch_size)
 
 
-def _window(run: Run, start: datetime | None, end: datetime | None, zone: ZoneInfo) -> Window:
+def _window(run: Run, start: datetime | None, end: datetime | None, zone: ZoneInfo, *, copies: bool) -> Window:
     def instant(moment: datetime | None) -> datetime | None:
         if moment is None:
             return None
@@ -131,7 +130,7 @@ def _window(run: Run, start: datetime | None, end: datetime | None, zone: ZoneIn
         plain = datetime.fromisoformat(moment.isoformat())
         return plain.replace(tzinfo=plain.tzinfo or zone).astimezone(UTC)
 
-    return Window(instant(start), instant(end), run.scheduled_at, run.started_at, run.options.refresh)
+    return Window(instant(start), instant(end), run.scheduled_at, run.started_at, run.options.refresh, copies)
 
 
 def _report_undated(run: Run, plan: Planned, outcomes: Sequence[Outcome]) -> None:

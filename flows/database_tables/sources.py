@@ -8,10 +8,12 @@ from datetime import UTC, datetime, timedelta
 import tenacity
 
 from blocks.errors import Transient
-from blocks.warehouse import Partition, PartitionState
+from blocks.warehouse import Partition, PartitionState, Warehouse
+from blocks.warehouse.partitions import UNDATED
 from flows.database_tables.extract import Extract
 from flows.database_tables.ranges import Axis, clipped, cover
 from flows.database_tables.rebuild import declaration
+from flows.database_tables.settled import settled_until
 from flows.engine.landings import Landing
 from flows.engine.plan import is_current
 from flows.engine.source import Request, Source
@@ -24,13 +26,17 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Window:
-    """What a run asks for. Without a `start` that is everything, and without an `end`, up to `scheduled_at`."""
+    """What a run asks for. Without a `start` that is everything, and without an `end`, up to `scheduled_at`.
+
+    With `copies`, settled intervals are wanted too, since their lake copies may be missing.
+    """
 
     start: datetime | None
     end: datetime | None
     scheduled_at: datetime
     now: datetime
     refresh: bool = False
+    copies: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Planned:
     overlapping: frozenset[Partition] = frozenset()
 
 
-def plan_table(extract: Extract, states: Mapping[str, PartitionState], window: Window, concurrency: int) -> Planned:
+def plan_table(extract: Extract, warehouse: Warehouse, window: Window, concurrency: int) -> Planned:
     source = _source(extract, concurrency)
     if not (axis := extract.axis):
         return Planned(
@@ -50,12 +56,12 @@ def plan_table(extract: Extract, states: Mapping[str, PartitionState], window: W
         )
     lookback = extract.settings.lookback
     source = replace(source, settles_at=lambda p: axis.instant(p.end) + lookback if p.end else _NEVER)
-    partitions, overlapping = _intervals(extract, axis, source, states, window)
+    partitions, overlapping = _intervals(extract, axis, source, warehouse, window)
     return Planned(extract, replace(source, partitions=[*partitions, Partition.undated()]), frozenset(overlapping))
 
 
 def _intervals(
-    extract: Extract, axis: Axis, source: Source, states: Mapping[str, PartitionState], window: Window
+    extract: Extract, axis: Axis, source: Source, warehouse: Warehouse, window: Window
 ) -> tuple[list[Partition], list[Partition]]:
     settings = extract.settings
     first = window.start or settings.since
@@ -63,8 +69,12 @@ def _intervals(
     end = axis.value(window.end, up=True) if window.end else axis.ceiling(window.scheduled_at)
     present = min(end, axis.ceiling(window.now))
     # History ends where rows have settled, or every run within the look-back would read all of it again.
-    settled = axis.floor(min(window.end or window.scheduled_at, window.now) - settings.lookback)
-    history_end = None if window.start else min(settled, present - axis.step)
+    latest = min(window.end or window.scheduled_at, window.now)
+    history_end = None if window.start else min(axis.floor(latest - settings.lookback), present - axis.step)
+    wants_all = window.start or window.refresh or window.copies
+    if edge := None if wants_all else settled_until(warehouse, source, axis, settings.lookback, start, latest):
+        start, history_end = edge, None
+    states = warehouse.states(source.table.name, [edge.isoformat(), UNDATED] if edge else None)
 
     partitions, overlapping = [], []
     if start is None or start < present:

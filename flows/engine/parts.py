@@ -16,9 +16,8 @@ from blocks.warehouse import INSTANT, Partition, Table
 from blocks.warehouse.tables import AS_OF, PARTITION
 from flows.engine.labels import Labeller
 
-# DuckDB's own row group size, so that it can load each of ours on one thread without regrouping.
 GROUP_ROWS = 122_880
-GROUP_BYTES = 32 * 2**20
+GROUP_BYTES = 16 * 2**20
 PART_BYTES = 512 * 2**20
 
 
@@ -65,7 +64,9 @@ class Parts:
     def _write(self, group: list[pa.RecordBatch]) -> None:
         import pyarrow.parquet as pq
 
-        rows = pa.Table.from_batches(group).unify_dictionaries()
+        rows = pa.Table.from_batches(group)
+        # Every call into Arrow, and its work on every chunk, costs as much as a hundred rows do.
+        rows = rows.combine_chunks() if rows.num_rows < 1000 * len(group) else rows.unify_dictionaries()
         if self._writer is None:
             self._files.append(self._name_part(len(self._files)))
             path = self._part.enter_context(self._lake.writing(self._files[-1]))

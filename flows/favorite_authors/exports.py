@@ -42,7 +42,7 @@ def _write_line(text: str, path: Path) -> None:
 
 def export_works(run: Run, keys: Sequence[str]) -> None:
     # A landing from the dumps holds many authors, so they are written together and it is opened once.
-    opened = lru_cache(maxsize=2)(lambda landing: Landed.open(run.lake, WORKS, landing))
+    opened = lru_cache(maxsize=4)(lambda landing: Landed.open(run.lake, WORKS, landing))
 
     def files() -> Iterator[Export]:
         states = run.warehouse.states(WORKS.name, keys)

@@ -182,7 +182,7 @@ def _pages(landed: Landed, author_key: str) -> list[bytes | msgspec.Raw]:
     return [landed.read(label) for label in landed.labels]
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _pages_by_author(landed: Landed) -> dict[str, msgspec.Raw]:
     return msgspec.json.decode(landed.read(FROM_DUMPS), type=dict[str, msgspec.Raw])
 

@@ -12,7 +12,7 @@ from blocks.sql import quote
 from blocks.warehouse import Warehouse
 from flows.engine.day_runs import days_between
 from flows.engine.report import plain
-from flows.status.ledger_view import TableStatus, ask, first_month
+from flows.status.ledger_view import TableStatus, first_month
 
 MAX_DOMAINS = 8
 MAX_AUTHORS = 12
@@ -63,8 +63,7 @@ def charts(warehouse: Warehouse, tables: Sequence[TableStatus], start: date, end
 def _traffic(warehouse: Warehouse, start: date, end: date) -> Iterator[Chart]:
     """For the one market with most figures: visits of different markets do not add up."""
     market = "country, device, granularity, main_domain_only"
-    rows = ask(
-        warehouse,
+    rows = warehouse.ask(
         f"""WITH visits AS (
             SELECT *, COUNT(*) OVER (PARTITION BY {market}) AS figures FROM similarweb_figures
             WHERE metric = 'visits' AND month BETWEEN DATE '{start}' AND DATE '{end}'
@@ -89,8 +88,7 @@ def _revenue(warehouse: Warehouse, name: str, start: date, end: date) -> Iterato
     if not (column := min((column for column in columns if "revenue" in column), key=len, default=None)):
         return
     currency = "currency_code" if "currency_code" in columns else "NULL"
-    rows = ask(
-        warehouse,
+    rows = warehouse.ask(
         f"SELECT {currency} AS currency, date, SUM({quote(column, 'duckdb')}) FROM {quote(name, 'duckdb')}"
         f" WHERE date BETWEEN DATE '{start}' AND DATE '{end}' GROUP BY currency, date",
     )
@@ -103,8 +101,7 @@ def _revenue(warehouse: Warehouse, name: str, start: date, end: date) -> Iterato
 
 
 def _works(warehouse: Warehouse) -> Iterator[Chart]:
-    rows = ask(
-        warehouse,
+    rows = warehouse.ask(
         f"""SELECT a.name, w.total FROM (SELECT author_key, COUNT(*) AS total FROM works GROUP BY author_key) AS w
         JOIN (
             SELECT author_key, MIN(name) AS name FROM author_matches WHERE verdict = 'accepted' GROUP BY author_key

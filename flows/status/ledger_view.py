@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from typing import Any, Literal
 
-import sqlglot
-
 from blocks.sql import literal
 from blocks.warehouse import LEDGER, Load, Warehouse
 from flows.engine.day_runs import days_between
@@ -53,13 +51,6 @@ class TableStatus:
         return sorted(day for day, state in self.calendar.items() if state == "missing")
 
 
-def ask(warehouse: Warehouse, sql: str) -> list[tuple[Any, ...]]:
-    """Run a query that is written in DuckDB's dialect."""
-    if warehouse.dialect != "duckdb":
-        (sql,) = sqlglot.transpile(sql, "duckdb", warehouse.dialect)
-    return list(warehouse.query(sql).rows)
-
-
 def first_month(start: date, end: date) -> date:
     year, month = divmod(end.year * 12 + end.month - MONTHS_SHOWN, 12)
     return min(date(year, month + 1, 1), start.replace(day=1))
@@ -74,7 +65,7 @@ def read_status(warehouse: Warehouse, start: date, end: date, today: date) -> li
         FROM {LEDGER.name} GROUP BY table_name ORDER BY table_name"""
     tables = {
         name: TableStatus(name, json.loads(layout or "{}"), origin or "", *times)
-        for name, layout, origin, *times in ask(warehouse, overview)
+        for name, layout, origin, *times in warehouse.ask(overview)
     }
     shown = _shown(list(tables.values()), start, end)
     reached = _fill_calendars(warehouse, tables, shown)
@@ -87,7 +78,7 @@ def read_status(warehouse: Warehouse, start: date, end: date, today: date) -> li
         SELECT {", ".join(f"l.{name}" for name in Load._fields)} FROM {LEDGER.name} AS l
         WHERE partition_id IN (SELECT partition_id FROM {LEDGER.name} WHERE status <> 'published')
         QUALIFY {_LATEST} AND status <> 'published' ORDER BY table_name, partition_id LIMIT {MAX_PROBLEMS}"""
-    for load in map(Load._make, ask(warehouse, problems)):
+    for load in map(Load._make, warehouse.ask(problems)):
         tables[load.table_name].problems.append(load)
     return list(tables.values())
 
@@ -120,7 +111,7 @@ def _fill_calendars(warehouse: Warehouse, tables: dict[str, TableStatus], shown:
     """Returns the last day that each table's intervals reach."""
     reached: dict[str, date] = {}
     cells = f"SELECT table_name, day, state, COUNT(*), MAX(until) FROM {shown} AS shown GROUP BY table_name, day, state"
-    for name, day, state, count, until in ask(warehouse, cells):
+    for name, day, state, count, until in warehouse.ask(cells):
         table = tables[name]
         table.counts[state] += count
         last = _last_day(until) if until and until[0].isdigit() else day
@@ -140,7 +131,7 @@ def _mark_gaps_between_intervals(warehouse: Warehouse, tables: dict[str, TableSt
             PARTITION BY table_name ORDER BY since, until ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
         ) AS covered_until
         FROM {shown} AS shown WHERE since IS NOT NULL QUALIFY covered_until < since"""
-    for name, resumes, stops in ask(warehouse, gaps):
+    for name, resumes, stops in warehouse.ask(gaps):
         for day in days_between(date.fromisoformat(stops[:10]), _last_day(resumes)):
             tables[name].mark(day, "missing")
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader
 from blocks.warehouse import Warehouse
 from flows.status.calendars import age, calendar_rows
 from flows.status.charts import charts
-from flows.status.ledger_view import STATES, TableStatus, ask
+from flows.status.ledger_view import STATES, TableStatus
 from flows.status.remedies import Problem
 
 RUNS_OF_A_CHECK = 30
@@ -44,8 +44,7 @@ def _check_history(warehouse: Warehouse) -> dict[tuple[str, str], list[tuple[Any
     if warehouse.columns("_check_results") is None:
         return {}
     history: dict[tuple[str, str], list[tuple[Any, ...]]] = {}
-    rows = ask(
-        warehouse,
+    rows = warehouse.ask(
         f"""WITH worst AS (
             SELECT target, name, checked_at, status, message FROM _check_results WHERE TRUE QUALIFY ROW_NUMBER() OVER (
                 PARTITION BY target, name, run_id ORDER BY status = 'passed', status = 'warned'

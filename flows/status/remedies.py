@@ -10,7 +10,7 @@ from blocks.warehouse import Load, Warehouse
 from flows.engine.day_runs import spans
 from flows.engine.options import StorageOptions
 from flows.engine.report import some
-from flows.status.ledger_view import TableStatus, ask
+from flows.status.ledger_view import TableStatus
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def _command(warehouse: Warehouse, table: TableStatus, ids: Sequence[str], days:
     if table.name == "author_matches":
         return ["flows.favorite_authors", *ids]
     if table.name == "works":
-        accepted = ask(warehouse, "SELECT author_key, requested_author FROM author_matches WHERE verdict = 'accepted'")
+        accepted = warehouse.ask("SELECT author_key, requested_author FROM author_matches WHERE verdict = 'accepted'")
         requests: Mapping[str, str] = dict(accepted)
         return ["flows.favorite_authors", *(requests.get(key, key) for key in ids)]
     if table.name.startswith("ad_manager_"):

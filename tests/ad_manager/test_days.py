@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from blocks.errors import BadInput
-from flows.ad_manager.days import chosen_days, days_between, old_gaps, recent_days, settles_at, spans, windows
+from flows.ad_manager.days import chosen_days, old_gaps, recent_days, settles_at
+from flows.engine.day_runs import days_between, spans, windows
 
 TODAY = date(2026, 6, 10)
 past_days = st.sets(st.integers(1, 200).map(lambda age: TODAY - timedelta(age)))

@@ -20,6 +20,7 @@ def test_files_are_written_read_listed_and_deleted(lake):
     listed = lake.list("works")
     assert sorted(listed) == names[:2] and listed == lake.list("works/")
     assert all(abs(written - time.time()) < 600 for written in listed.values())
+    assert (lake.folders("works"), lake.folders("nothing")) == ({"deep"}, set())
     with lake.reading(names) as paths:
         assert [path.read_text() for path in paths] == names
     lake.delete([names[1], "works/never-there"])

@@ -198,7 +198,7 @@ def test_a_connection_cut_mid_read_publishes_no_part_of_the_table(kind, request,
 
 
 def test_rows_too_wide_for_the_loads_memory_still_load(sqlite, load, sql, monkeypatch):
-    monkeypatch.setattr("blocks.warehouse.embedded.LOAD_MEMORY", "20MB")
+    monkeypatch.setattr("blocks.warehouse.embedded.LOAD_MEGABYTES_A_THREAD", 10)
     sqlite.run(
         "CREATE TABLE t (value blob)", f"INSERT INTO t SELECT randomblob(2e6) FROM ({NUMBERS['sqlite'].format(20)})"
     )

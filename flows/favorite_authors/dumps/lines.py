@@ -182,7 +182,7 @@ def _blocks(path: Path) -> Generator[bytes, None, None]:
                 yield data
             if is_gzip and not path.stat().st_size:
                 raise EOFError("it is empty")
-    except (EOFError, igzip.BadGzipFile, isal_zlib.IsalError) as error:
+    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
         raise BadInput(f"{path} is cut short or corrupt ({error}). Delete it and download it again.") from None
 
 
