@@ -43,8 +43,8 @@ def site(folder: Path, env: Mapping[str, str]) -> Iterator[httpx.Client]:
             up.terminate()
 
 
-def through_worker(api: httpx.Client, flow: str, parameters: Mapping[str, object]) -> float:
-    """Seconds from the worker taking the run, which is before it starts a process, to the run's completion."""
+def through_worker(api: httpx.Client, flow: str, parameters: Mapping[str, object]) -> list[float]:
+    """Seconds to the run's completion: from the worker taking it, and from its process having started."""
     name = flow.replace("_", "-")
     deployment = api.get(f"/deployments/name/{name}/{name}").json()["id"]
     body = {"parameters": parameters, "state": {"type": "SCHEDULED"}}
@@ -54,7 +54,7 @@ def through_worker(api: httpx.Client, flow: str, parameters: Mapping[str, object
         states = api.get("/flow_run_states/", params={"flow_run_id": run}).json()
         at = {state["type"]: datetime.fromisoformat(state["timestamp"]) for state in states}
         if "COMPLETED" in at:
-            return (at["COMPLETED"] - at["PENDING"]).total_seconds()
+            return [(at["COMPLETED"] - at[start]).total_seconds() for start in ("PENDING", "RUNNING")]
         if at.keys() & {"FAILED", "CRASHED"}:
             raise SystemExit(f"{flow} failed: {states[-1]['message']}")
 
@@ -68,7 +68,7 @@ def main() -> None:
     jobs |= {f"{flow} --demo": (flow, ["--demo"], {"demo": True}) for flow in DEMOS}
     jobs["data_checks --demo"][2]["suite"] = ""
     print(f"\n### Through a worker, medians of {settings.runs} (target: at most 1.3x)\n")
-    print("| | command line s | worker s | ratio |\n|---|---|---|---|")
+    print("| | command line s | worker s | ratio | without the start of its process | ratio |\n" + "|---" * 6 + "|")
     with open_library() as url, scratch() as home, site(home, settings_for(url)) as api:
         for title, (flow, arguments, parameters) in jobs.items():
             pairs = []
@@ -77,9 +77,10 @@ def main() -> None:
                     os.sync()
                     ad_hoc = run_in(first, Contender(title, lakeward(flow, *arguments), settings_for(url))).wall
                     os.sync()
-                    pairs.append((ad_hoc, through_worker(api, flow, {**parameters, "data_dir": str(second)})))
-            ad_hoc, deployed = map(statistics.median, zip(*pairs, strict=True))
-            print(f"| {title} | {ad_hoc:.2f} | {deployed:.2f} | {deployed / ad_hoc:.2f}x |", flush=True)
+                    pairs.append((ad_hoc, *through_worker(api, flow, {**parameters, "data_dir": str(second)})))
+            ad_hoc, *deployed = map(statistics.median, zip(*pairs, strict=True))
+            cells = " | ".join(f"{seconds:.2f} | {seconds / ad_hoc:.2f}x" for seconds in deployed)
+            print(f"| {title} | {ad_hoc:.2f} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -60,7 +60,8 @@ async def data_checks(
     _report(run.report, results, f"for {day}, in {time.perf_counter() - started:.2f} s")
     if json_path:
         Path(json_path).expanduser().write_text(history.as_json(results), encoding="utf-8")
-    history.record(run.warehouse, run.id, database or WAREHOUSE, ((None, day, result) for result in results))
+    checked = (database or WAREHOUSE) if suite else "sample shop"
+    history.record(run.warehouse, run.id, checked, ((None, day, result) for result in results))
 
 
 def _sample_shop(run: Run) -> Queryable:

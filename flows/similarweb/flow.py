@@ -115,7 +115,9 @@ async def _subscription(run: Run, name: str | None) -> Similarweb:
     from flows.demo.server import serve
     from flows.demo.similarweb import API_KEY, SimilarwebStandIn
 
-    return Similarweb(url=run.exits.enter_context(serve(SimilarwebStandIn().app())), api_key=API_KEY)
+    # Unpaced, or a demo on a worker would use up the real API's shared limit.
+    url = run.exits.enter_context(serve(SimilarwebStandIn(requests_per_second=10_000).app()))
+    return Similarweb(url=url, api_key=API_KEY, requests_per_second=0)
 
 
 async def _domains(run: Run, typed: Sequence[str] | None, file: str | None, folder: str | None) -> list[str]:

@@ -190,9 +190,9 @@ def test_a_custom_run_from_the_ui(site, browser, sql, data_dir, tmp_path):
     browser.execute_script("arguments[0].scrollIntoView({block: 'end'})", field("names"))
     browser.save_screenshot(tmp_path / "form.png")
     browser.find_element(By.CSS_SELECTOR, "button[type=submit]").click()
-    wait_for(
-        lambda: "/flow-run/" in browser.current_url or browser.find_element(By.PARTIAL_LINK_TEXT, "View run").click()
-    )
+    view_run = browser.find_element(By.XPATH, "//*[self::a or self::button][contains(., 'View run')]")
+    browser.execute_script("arguments[0].click()", view_run)
+    wait_for(lambda: "/flow-run/" in browser.current_url, 30)
     browser.implicitly_wait(240)
     browser.find_element(By.XPATH, "//*[contains(@class, 'state-badge') and contains(., 'Completed')]")
     browser.save_screenshot(tmp_path / "run.png")

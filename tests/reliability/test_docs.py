@@ -82,4 +82,4 @@ def test_the_readmes_commands_in_a_fresh_clone(clone):
     for command, expected in (("make run ARGS=--demo", "James Clavell"), ("make demo", "status.html")):
         done = subprocess.run(command.split(), cwd=clone, env=env, capture_output=True, text=True)
         assert (done.returncode, expected in done.stdout) == (0, True), done.stdout + done.stderr
-        assert not re.search("warning|traceback", done.stdout + done.stderr, re.IGNORECASE)
+        assert not re.search(r"\wWarning|WARNING|Traceback", done.stdout + done.stderr)

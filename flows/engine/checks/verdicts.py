@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
-from decimal import Decimal
+from decimal import Context, Decimal
 from typing import Any
 
 from blocks.errors import LakewardError
@@ -156,7 +156,9 @@ def interval(
         return replace(found, message=f"{found.message} ({show(limit)} sigma around the average of {len(filled)} days)")
 
     before, bounds = history[0], Bounds(upper=Edge(limit, included=False))
-    change = f"{metric} went from {show(before)} on {earlier[0]} to {show(current)} on {today}"
+    # A sum of floats ends in noise, and only the ratio decides.
+    old, new = (show(Context(12).plus(n) if n != n.to_integral_value() else n) for n in (before, current))
+    change = f"{metric} went from {old} on {earlier[0]} to {new} on {today}"
     if before == 0 or current == 0:
         passed = check.ignore_zero or before == current
         advice = "" if passed else "; set ignore_zero if a zero is expected"
