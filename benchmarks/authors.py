@@ -78,11 +78,13 @@ def main() -> None:
             replace(large, result=partial(digest, "data/warehouse.duckdb")),
             dlt(url, count, "fastest", "async, Arrow, Parquet, no retries"),
             dlt(url, count, "retrying", "its retrying client, Parquet"),
-            dlt(url, count, "defaults", "its defaults"),
             replace(ours(url, 10 * count), once=True),
         ]
         race(f"{count:,} authors x {WORKS_EACH} works", against_dlt, settings)
         print(f"\nLatency alone: {2 * count * LATENCY_SECONDS / IN_FLIGHT:.2f} s")
+        # At full size, dlt's defaults would take longer than all the other runs together.
+        few = replace(ours(url, count // 10), result=against_dlt[0].result)
+        race(f"{count // 10:,} authors", [few, dlt(url, count // 10, "defaults", "its defaults")], settings)
         race("A rerun", [small, rerun(url, large)], settings)
         help_text = [sys.executable, "-m", "flows.favorite_authors", "--help"]
         start_up = [

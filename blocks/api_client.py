@@ -104,7 +104,6 @@ class ApiClient:
         """`requests_per_second` is the pace to keep when the Block sets none."""
         self.service = service
         self.concurrency = settings.concurrency
-        self.requests_made = 0
         self._settings = settings
         self._base = httpx.URL(settings.url)
         self._headers = {"User-Agent": "Lakeward", "Accept": "application/json", "Accept-Encoding": "gzip"}
@@ -209,7 +208,6 @@ class ApiClient:
         return httpx.Request(request.method, target, headers=request.headers, content=request.content)
 
     async def _send(self, request: httpx.Request) -> Reply:
-        self.requests_made += 1
         request.extensions["timeout"] = {"connect": min(10.0, self._settings.timeout_seconds)}
         response = await self._connection().handle_async_request(request)
         self._ever_answered = True

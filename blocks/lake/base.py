@@ -56,7 +56,7 @@ class Lake(ABC):
 
     @abstractmethod
     def writing(self, name: str) -> AbstractContextManager[Path]:
-        """A local path to fill. It becomes `name`, atomically, if the block ends without an error."""
+        """A local path to create. It becomes `name`, atomically, if the block ends without an error."""
 
     @abstractmethod
     def reading(self, names: Sequence[str]) -> AbstractContextManager[list[Path]]:
@@ -78,9 +78,9 @@ class Lake(ABC):
         with self.writing(name) as path:
             path.write_bytes(data)
 
+    @abstractmethod
     def read(self, name: str) -> bytes:
-        with self.reading([name]) as (path,):
-            return path.read_bytes()
+        """Raises MissingFile."""
 
     async def put(self, name: str, data: bytes) -> None:
         """Write a file whose name was never used, without holding up the event loop. It need not be atomic."""

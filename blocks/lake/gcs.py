@@ -42,7 +42,6 @@ class GcsLake(Lake):
         blob = self._blob(name)
         with tempfile.TemporaryDirectory(prefix="lakeward-") as folder:
             draft = Path(folder) / "draft"
-            draft.touch()
             yield draft
             blob.chunk_size = CHUNK_BYTES
             with self._explaining_errors():

@@ -17,16 +17,20 @@ class LocalLake(Lake):
     def __init__(self, path: Path) -> None:
         self._root = self.local_path = path.expanduser().absolute()
         self.location = str(self._root)
+        self._drafts = self._root / UNFINISHED
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
-        target, draft = self.uri(name), self.uri(f"{UNFINISHED}/{uuid.uuid4().hex}")
-        _create(draft).close()
+        # Not created here: ext4 writes a file out at once if it was truncated, which doubles the time.
+        target, draft = self.uri(name), self._drafts / uuid.uuid4().hex
+        if not self._drafts.is_dir():
+            self._drafts.mkdir(parents=True, exist_ok=True)
         try:
-            yield Path(draft)
-            _move(draft, target)
+            yield draft
+            _move(str(draft), target)
         except BaseException:
-            Path(draft).unlink(missing_ok=True)
+            with suppress(OSError):
+                draft.unlink()
             raise
 
     @contextmanager
@@ -43,9 +47,14 @@ class LocalLake(Lake):
             file.write(data)
 
     def each(self, use_file: Callable[[T], R], items: Sequence[T]) -> Sequence[R]:
-        # Half of the time is the kernel's, so a second thread helps; more would only fight for the GIL.
-        halves = items[: len(items) // 2], items[len(items) // 2 :]
-        return [result for half in super().each(lambda half: [*map(use_file, half)], halves) for result in half]
+        return [use_file(item) for item in items]
+
+    def read(self, name: str) -> bytes:
+        try:
+            with open(self.uri(name), "rb", buffering=0) as file:  # noqa: PTH123
+                return file.readall()
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            raise MissingFile(f"The lake file {self.uri(name)} is missing.") from None
 
     def list(self, folder: str) -> dict[str, float]:
         found, folders = {}, [checked(folder.rstrip("/"))]

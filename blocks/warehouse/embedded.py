@@ -16,7 +16,7 @@ import pyarrow as pa
 import tenacity
 from filelock import FileLock
 
-from blocks.errors import Fatal, LakewardError
+from blocks.errors import BadInput, Fatal, LakewardError
 from blocks.lake import Lake
 from blocks.sql import Rows, literal, literals, quote
 from blocks.warehouse.base import Warehouse
@@ -33,9 +33,9 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
 }
 # Past this, a load spills to disk, so that memory does not grow with the table.
-LOAD_MEGABYTES_A_THREAD = 90
-# Half of DuckDB's default: it compresses a row group in memory on one thread, and the last few of a load in turn.
-ROW_GROUP_ROWS = 61_440
+LOAD_MEGABYTES_A_THREAD = 72
+# A quarter of DuckDB's default: it compresses a row group in memory on one thread, and the last few of a load in turn.
+ROW_GROUP_ROWS = 30_720
 
 _TYPES = {
     pa.string(): "VARCHAR",
@@ -61,6 +61,8 @@ class EmbeddedWarehouse(Warehouse):
     def __init__(self, path: Path, wait_seconds: float = 60) -> None:
         self._path = self.local_path = path.expanduser().absolute()
         self.location = str(self._path)
+        if "?" in self.location:
+            raise BadInput(f"DuckDB cannot write to {self.location}, as it has a '?' in it. Choose another folder.")
         self._wait_seconds = wait_seconds
         self._threads = threading.RLock()
         self._exits: ExitStack | None = None

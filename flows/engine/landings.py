@@ -98,15 +98,23 @@ class Landed:
     def read(self, label: str) -> bytes:
         if label in self._bodies:
             return self._bodies[label]
-        with self.path(label) as path:
-            return path.read_bytes()
+        data = self._lake.read(self._file(label))
+        self._verify(label, len(data))
+        return data
 
     @contextmanager
     def path(self, label: str) -> Iterator[Path]:
-        with self._lake.reading([f"{self.manifest.name}.{file_name(label)}"]) as (path,):
-            if path.stat().st_size != self.manifest.sizes[label]:
-                raise MissingFile(f"The lake file {path} has changed size since it was written.")
+        with self._lake.reading([self._file(label)]) as (path,):
+            self._verify(label, path.stat().st_size)
             yield path
+
+    def _file(self, label: str) -> str:
+        return f"{self.manifest.name}.{file_name(label)}"
+
+    def _verify(self, label: str, size: int) -> None:
+        if size != self.manifest.sizes[label]:
+            uri = self._lake.uri(self._file(label))
+            raise MissingFile(f"The lake file {uri} has changed size since it was written.")
 
     def rows(self) -> Iterator[pa.RecordBatch]:
         """What `Landing.write` was given, plus the engine's columns `_as_of` and `_load_partition`."""

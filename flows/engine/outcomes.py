@@ -38,6 +38,8 @@ def explain(error: BaseException) -> str:
     """An error in words, with no secret."""
     if isinstance(error, LakewardError):
         return redact(str(error))
+    if isinstance(error, FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError):
+        return redact(f"{error}. Check the path: its folder must exist, and no file may stand where a folder belongs.")
     if isinstance(error, OSError):
         return redact(f"{error}. Check that the disk has room and that the folder can be written to.")
     return redact(f"{type(error).__name__}: {error}")

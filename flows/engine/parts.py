@@ -17,7 +17,9 @@ from blocks.warehouse.tables import AS_OF, PARTITION
 from flows.engine.labels import Labeller
 
 GROUP_ROWS = 122_880
-GROUP_BYTES = 16 * 2**20
+GROUP_BYTES = 8 * 2**20
+# A batch takes some 20 KB of memory however few its rows.
+GROUP_BATCHES = 500
 PART_BYTES = 512 * 2**20
 
 
@@ -50,7 +52,7 @@ class Parts:
             self._group.append(batch)
             self._group_rows += batch.num_rows
             self._group_bytes += batch.get_total_buffer_size()
-            if self._group_rows >= GROUP_ROWS or self._group_bytes >= GROUP_BYTES:
+            if self._group_rows >= GROUP_ROWS or self._group_bytes >= GROUP_BYTES or len(self._group) >= GROUP_BATCHES:
                 self._flush()
         return Written(counts, self._files)
 

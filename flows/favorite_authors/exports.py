@@ -55,7 +55,6 @@ def export_works(run: Run, keys: Sequence[str]) -> None:
 
 def _write_works(opened: Callable[[str | None], Landed], load: Load, path: Path) -> None:
     records = raw_works(opened(load.landing), load.partition_id, load.row_count)
-    lines = b"\n".join([*records, b""])
-    if lines.count(b"\n") > len(records):
-        lines = b"".join(msgspec.json.format(record, indent=-1) + b"\n" for record in records)
-    path.write_bytes(lines)
+    if b"\n" in b"".join(records):
+        records = [msgspec.Raw(msgspec.json.format(record, indent=-1)) for record in records]
+    path.write_bytes(b"\n".join([*records, b""]))

@@ -181,6 +181,11 @@ def test_files_of_a_run_that_died_are_pruned_once_old(sync_source, sql, data_dir
     assert (dead.exists(), young.exists(), run_folder.exists()) == (False, True, True)
 
 
+def test_a_folder_that_duckdb_would_misread_is_refused_before_any_fetch(sync_source, tmp_path):
+    report = sync_source(Vendor().source([1]), data_dir=str(tmp_path / "why?"))
+    assert (report.is_bad_input, "'?'" in report.problems[0], (tmp_path / "why?").exists()) == (True, True, False)
+
+
 def test_a_passing_disk_is_refused(sync_source, monkeypatch):
     monkeypatch.setenv("CLOUD_RUN_JOB", "lakeward")
     monkeypatch.setattr("pathlib.Path.is_mount", lambda path: False)

@@ -1,3 +1,4 @@
+import json
 import resource
 import subprocess
 import sys
@@ -5,7 +6,7 @@ import sys
 import pytest
 from aiohttp import web
 
-from tests import faults
+from tests import faults, pipelines
 from tests.conftest import ROOT
 
 DATA_PATHS = {"favorite_authors": "works.json", "similarweb": "traffic", "ad_manager": "fetchRows"}
@@ -49,6 +50,23 @@ def test_a_lasting_fault_fails_loudly_and_keeps_the_old_rows(http_pipeline, run_
     http_pipeline.faults.always(fault, DATA_PATHS[http_pipeline.name])
     assert run_flow(http_pipeline.flow, **http_pipeline.parameters, refresh=True).problems
     assert http_pipeline.rows(data_dir) == before
+
+
+@pytest.mark.parametrize("http_pipeline", [pipelines.ad_manager], indirect=True)
+@pytest.mark.parametrize("rows", [True, False])
+def test_endless_pages_of_a_report_fail_it(http_pipeline, run_flow, data_dir, rows):
+    first_pages = {}
+
+    async def endless(request, handler):
+        if request.path not in first_pages:
+            first_pages[request.path] = json.loads((await handler(request)).body)
+        return web.json_response(
+            {**first_pages[request.path], "nextPageToken": "more", **({} if rows else {"rows": []})}
+        )
+
+    http_pipeline.faults.always(endless, "fetchRows")
+    assert "announced" in run_flow(http_pipeline.flow, **http_pipeline.parameters).problems[0]
+    assert not http_pipeline.rows(data_dir)
 
 
 def test_a_redirect_to_another_host_is_not_followed(http_pipeline, run_flow):
