@@ -12,7 +12,15 @@ os.environ |= {
 
 import dlt  # noqa: E402
 from dlt.sources.sql_database import sql_table  # noqa: E402
-from sqlalchemy import Double, Float  # noqa: E402
+from sqlalchemy import Double, Float, Table  # noqa: E402
+
+
+def keep_doubles(table: Table) -> None:
+    """Otherwise MySQL's doubles come as decimals of ten places, which is slower and changes them."""
+    for column in table.columns:
+        if isinstance(column.type, Float):
+            column.type = Double(asdecimal=False)
+
 
 orders = sql_table(
     url,
@@ -20,8 +28,7 @@ orders = sql_table(
     backend=backend,
     chunk_size=50_000,
     reflection_level="full_with_precision",
-    # Otherwise MySQL's doubles come as decimals of ten places, which is slower and changes them.
-    type_adapter_callback=lambda kind: Double(asdecimal=False) if isinstance(kind, Float) else kind,
+    table_adapter_callback=keep_doubles,
     backend_kwargs={"return_type": "arrow_stream"} if backend == "connectorx" else {"tz": "UTC"},
 )
 # With its default of no unique index, and `append` into an empty table, dlt does the least work it can.

@@ -250,6 +250,9 @@ def _read_ahead(blocks: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def _as_text(column: pa.Array) -> pa.Array:
+    # One look at the whole column, where a cast validates cell by cell.
+    if bytes(column.buffers()[2] or b"").isascii():
+        return column.view(pa.string())
     try:
         return column.cast(pa.string())
     except pa.ArrowInvalid:

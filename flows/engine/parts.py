@@ -17,9 +17,9 @@ from blocks.warehouse.tables import AS_OF, PARTITION
 from flows.engine.labels import Labeller
 
 GROUP_ROWS = 122_880
-GROUP_BYTES = 8 * 2**20
+GROUP_BYTES = 32 * 2**20
 # A batch takes some 20 KB of memory however few its rows.
-GROUP_BATCHES = 500
+GROUP_BATCHES = 128
 PART_BYTES = 512 * 2**20
 
 
