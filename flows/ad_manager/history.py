@@ -3,7 +3,8 @@
 import asyncio
 import filecmp
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
 
@@ -30,6 +31,7 @@ async def sync_files(
     """Fill the missing days within `span`, or with --refresh replace them too."""
     declared = report.fields()
     dumps = [CsvDump(path, str(path), declared, report.types, date_format) for path in _distinct(places)]
+    copies = {} if run.options.dry_run else _begin_copying(run, dumps)
     for dump in dumps:
         if not await asyncio.to_thread(dump.days):
             raise BadInput(f"{dump.label} has a header and no rows, so nothing was loaded.")
@@ -66,7 +68,7 @@ async def sync_files(
                 yield Request(group[0].path.name, taken, reading.params())
 
     async def fetch(landing: Landing) -> None:
-        await asyncio.to_thread(_keep, landing, group_of[landing.request.partitions[0].values[0]])
+        await asyncio.to_thread(_keep, landing, group_of[landing.request.partitions[0].values[0]], copies)
 
     stamps = [[dump.label, (stat := dump.path.stat()).st_size, stat.st_mtime_ns] for dump in dumps]
     source = Source(
@@ -126,7 +128,14 @@ def _days_with_rows(warehouse: Warehouse, table: str, among: Collection[date]) -
     }
 
 
-def _keep(landing: Landing, dumps: Sequence[CsvDump]) -> None:
+def _begin_copying(run: Run, dumps: Sequence[CsvDump]) -> dict[Path, Future[Path]]:
+    """The lake's copies, by original, made on another core while the files are searched for their days."""
+    folder, thread = run.exits.enter_context(run.lake.scratch()), ThreadPoolExecutor(1, "copies")
+    run.exits.callback(thread.shutdown, cancel_futures=True)
+    return {d.path: thread.submit(shutil.copyfile, d.path, Path(folder, str(n))) for n, d in enumerate(dumps)}
+
+
+def _keep(landing: Landing, dumps: Sequence[CsvDump], copies: Mapping[Path, Future[Path]]) -> None:
     for number, dump in enumerate(dumps):
         with landing.keeping(file_label(number, dump.path.name)) as path:
-            shutil.copyfile(dump.path, path)
+            shutil.move(copies[dump.path].result(), path)
