@@ -32,7 +32,7 @@ constraints: $(BIN)/uv
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	$(BIN)/python -m pip install --quiet --quiet --disable-pip-version-check --constraint constraints.txt uv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
 	@echo "Installing Lakeward into .venv"

@@ -202,6 +202,11 @@ class EmbeddedWarehouse(Warehouse):
             self._columns[name] = {column: kind for _, column, kind, *_ in found}
             return self._columns[name]
 
+    def prepare(self, table: Table) -> None:
+        # Locked before looking: a session that began with no file has not seen what a rival made since.
+        with self._connected(write=True):
+            super().prepare(table)
+
     def append(self, table: Table, rows: pa.Table) -> None:
         with self._connected(write=True) as connection:
             self.prepare(table)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from blocks.errors import Fatal
-from blocks.warehouse import INSTANT, Partition, Table
+from blocks.warehouse import INSTANT, LEDGER, DataWarehouse, Partition, Table
 from blocks.warehouse.embedded import EmbeddedWarehouse
 from flows.engine.source import Request, Source
 from tests.engine.vendor import SALES, Vendor, day
@@ -184,6 +184,15 @@ def test_files_of_a_run_that_died_are_pruned_once_old(sync_source, sql, data_dir
 def test_a_folder_that_duckdb_would_misread_is_refused_before_any_fetch(sync_source, tmp_path):
     report = sync_source(Vendor().source([1]), data_dir=str(tmp_path / "why?"))
     assert (report.is_bad_input, "'?'" in report.problems[0], (tmp_path / "why?").exists()) == (True, True, False)
+
+
+def test_two_first_runs_can_both_prepare_a_table(tmp_path):
+    ours, rival = (DataWarehouse(path=str(tmp_path / "warehouse.duckdb")).open() for _ in range(2))
+    with ours.session():
+        assert ours.columns(LEDGER.name) is None
+        rival.prepare(LEDGER)
+        ours.prepare(LEDGER)
+        assert "partition_id" in ours.columns(LEDGER.name)
 
 
 def test_a_passing_disk_is_refused(sync_source, monkeypatch):
