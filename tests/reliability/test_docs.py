@@ -76,7 +76,9 @@ def test_the_new_source_of_the_manual(clone, prefect_database, sql):
 def test_the_readmes_commands_in_a_fresh_clone(clone):
     commands = [line.split("#")[0].strip() for line in code_blocks("README.md")[0].splitlines()]
     assert {"make run ARGS=--demo", "make demo", "make test", "make up"} <= set(commands)
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "MAKE", "MFLAGS"))}
+    env = {
+        name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "MAKE", "MFLAGS", "ARGS"))
+    }
     env |= {"PREFECT_HOME": str(clone / ".prefect"), "PYTHON": os.path.realpath(sys.executable)}
     # `make test` is what is running, `make up` has tests of its own, and plain `make run` would call Open Library.
     for command, expected in (("make run ARGS=--demo", "James Clavell"), ("make demo", "status.html")):
