@@ -4,11 +4,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ from blocks.errors import BadInput, LakewardError
 from flows.ad_manager import cells
 from flows.ad_manager.fields import ARROW_TYPES, DAY, Field, Kind, Role, batch_of, file_field, rest_name, schema_of
 from flows.ad_manager.reports import DAY_NAMES
+from flows.engine.read_ahead import map_ahead
 from flows.engine.text_tables import find_header
 
 _HEAD_BYTES = 256 * 1024
@@ -148,8 +149,10 @@ class CsvDump:
                     include_columns=names if only is None else [names[only]],
                 ),
             )
-            for block in _read_ahead(blocks):
-                yield pa.record_batch([_as_text(column) for column in block.columns], names=block.schema.names)
+            # Arrow cuts the next block into cells while this one is being typed.
+            with closing(map_ahead(lambda _: next(blocks, None), repeat(None), depth=1)) as coming:
+                while (block := next(coming)) is not None:
+                    yield pa.record_batch([_as_text(column) for column in block.columns], names=block.schema.names)
 
     @cached_property
     def _layout(self) -> "_Layout":
@@ -238,15 +241,6 @@ def _find_header(head: bytes) -> _Layout | None:
         header_only=len(head) < _HEAD_BYTES and not "".join(below).strip(),
         padded=f"{header.separator} " in line or f" {header.separator}" in line,
     )
-
-
-def _read_ahead(blocks: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Arrow cuts the next block into cells while this one is being typed."""
-    with ThreadPoolExecutor(1, "csv") as thread:
-        upcoming = thread.submit(next, blocks, None)
-        while (block := upcoming.result()) is not None:
-            upcoming = thread.submit(next, blocks, None)
-            yield block
 
 
 def _as_text(column: pa.Array) -> pa.Array:

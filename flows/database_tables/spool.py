@@ -14,7 +14,7 @@ from blocks.lake import Lake
 from blocks.warehouse import Load, Table
 from blocks.warehouse.tables import PARTITION
 from flows.engine.landings import Landed
-from flows.engine.parts import labelled
+from flows.engine.parts import labelled, partition_counts
 
 LANDINGS_KEPT = 4
 
@@ -62,8 +62,6 @@ class _SpooledLanding:
 
 def _by_partition(batch: pa.RecordBatch) -> Iterator[tuple[str, pa.RecordBatch]]:
     rows, start = batch.take(pc.sort_indices(batch.column(PARTITION).indices)), 0
-    labels = rows.column(PARTITION)
-    positions, counts = labels.indices.value_counts().flatten()
-    for id, count in zip(labels.dictionary.take(positions).to_pylist(), counts.to_pylist(), strict=True):
+    for id, count in partition_counts(rows).items():
         yield id, rows.slice(start, count)
         start += count

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from blocks.errors import LakewardError
 from blocks.format_version import FORMAT_VERSION, refuse_newer
-from blocks.lake import Lake, MissingFile, file_name
+from blocks.lake import Lake, MissingFile
 from blocks.warehouse import Partition, Table
 from flows.engine import layout
 from flows.engine.parts import Parts, Written, labelled, read_parts
@@ -39,7 +39,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
     @property
     def files(self) -> list[str]:
-        return [*(f"{self.name}.{file_name(label)}" for label in self.sizes), *self.parts]
+        return [*(layout.raw_name(self.name, label) for label in self.sizes), *self.parts]
 
 
 def read_manifest(lake: Lake, landing: str) -> Manifest | None:
@@ -109,7 +109,7 @@ class Landed:
             yield path
 
     def _file(self, label: str) -> str:
-        return f"{self.manifest.name}.{file_name(label)}"
+        return layout.raw_name(self.manifest.name, label)
 
     def _verify(self, label: str, size: int) -> None:
         if size != self.manifest.sizes[label]:
@@ -150,7 +150,7 @@ class Landing:
     @contextmanager
     def keeping(self, label: str) -> Iterator[Path]:
         """A local path to fill with a reply that is too large for memory. This blocks: use it in a thread."""
-        with self._lake.writing(f"{self._name}.{file_name(label)}") as path:
+        with self._lake.writing(layout.raw_name(self._name, label)) as path:
             yield path
             self._claim(label, path.stat().st_size)
 
@@ -159,7 +159,7 @@ class Landing:
         self._size += size
         if self._size > MAX_LANDING_BYTES:
             raise LakewardError(f"The reply is over the limit of {MAX_LANDING_BYTES >> 30} GiB. Ask for less at once.")
-        return f"{self._name}.{file_name(label)}"
+        return layout.raw_name(self._name, label)
 
     async def write(self, batches: Iterable[pa.RecordBatch]) -> None:
         """For a source with no parse: all the rows, once. They are drawn in one thread and written in another."""

@@ -29,6 +29,10 @@ def landing_name(table_name: str, run_id: str, number: int, request_name: str) -
     return f"{folder(RAW, table_name, run_id)}/{number:05}-{hint}"
 
 
+def raw_name(landing: str, label: str) -> str:
+    return f"{landing}.{file_name(label)}"
+
+
 def part_name(table_name: str, run_id: str, number: int, part: int) -> str:
     return f"{folder(TABLES, table_name, run_id)}/{number:05}-part{part}.parquet"
 

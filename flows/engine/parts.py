@@ -48,7 +48,7 @@ class Parts:
         """Add rows that `labelled` made."""
         counts: Counter[str] = Counter()
         for batch in batches:
-            counts.update(_counts(batch.column(PARTITION)))
+            counts.update(partition_counts(batch))
             self._group.append(batch)
             self._group_rows += batch.num_rows
             self._group_bytes += batch.get_total_buffer_size()
@@ -147,7 +147,9 @@ def _conformed(batch: pa.RecordBatch, table: Table) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=table.schema)
 
 
-def _counts(labels: pa.DictionaryArray) -> dict[str, int]:
+def partition_counts(batch: pa.RecordBatch) -> dict[str, int]:
+    """The rows of a labelled batch by partition id, in order of first appearance."""
+    labels = batch.column(PARTITION)
     if len(labels.dictionary) == 1:
         return {labels.dictionary[0].as_py(): len(labels)}
     positions, counts = labels.indices.value_counts().flatten()

@@ -5,9 +5,7 @@ Inflating, cutting into cells and decoding each have a thread. Only the last nee
 
 import re
 import sys
-from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +21,7 @@ from pyarrow import csv
 
 from blocks.errors import BadInput
 from flows.engine.progress import progress_bar
+from flows.engine.read_ahead import map_ahead
 
 BLOCK_BYTES = 2**20
 MAX_LINE_BYTES = 16 * 2**20
@@ -34,7 +33,6 @@ _TYPES = {b"/type/" + kind for kind in (b"author", b"work", b"edition", b"redire
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 
 @dataclass
@@ -69,7 +67,7 @@ def read_dump(reading: Reading, kind: str, shape: type[T]) -> Iterator[Block[T]]
     """The records of the type `/type/<kind>`, as `shape`. A cut file raises BadInput, if only at its end."""
     decoder, found = msgspec.json.Decoder(shape), 0
     cut = partial(_cells, kind, ["type", "json", "changed"] if reading.cutoff else ["type", "json"])
-    with closing(_blocks(reading.path)) as blocks, closing(_ahead(cut, blocks)) as tables:
+    with closing(_blocks(reading.path)) as blocks, closing(map_ahead(cut, blocks, _BLOCKS_AHEAD)) as tables:
         for data, cells in tables:
             if block := _decoded(cells, decoder):
                 reading.lines += len(block.records)
@@ -143,17 +141,6 @@ def _not_a_dump(reading: Reading, kind: str) -> BadInput:
     )
 
 
-def _ahead(step: Callable[[T], R], items: Iterator[T]) -> Generator[R, None, None]:
-    """Like `map`, with the steps taken in order in another thread, a few before they are needed."""
-    with ThreadPoolExecutor(1, "dumps") as thread:
-        coming: deque[Any] = deque()
-        for item in items:
-            coming.append(thread.submit(step, item))
-            if len(coming) > _BLOCKS_AHEAD:
-                yield coming.popleft().result()
-        yield from (result.result() for result in coming)
-
-
 def _blocks(path: Path) -> Generator[bytes, None, None]:
     """The file's text, in blocks of whole lines."""
     try:
@@ -172,7 +159,7 @@ def _blocks(path: Path) -> Generator[bytes, None, None]:
                     raise BadInput(f"{path} has a line of over {MAX_LINE_BYTES >> 20} MiB, so it is not a dump.")
                 return data + rest, raw.tell() - start
 
-            for data, consumed in stack.enter_context(closing(_ahead(read, repeat(BLOCK_BYTES)))):
+            for data, consumed in stack.enter_context(closing(map_ahead(read, repeat(BLOCK_BYTES), _BLOCKS_AHEAD))):
                 advance(consumed)
                 if not data:
                     break
