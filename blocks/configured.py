@@ -5,11 +5,11 @@ import os
 from typing import Any, ClassVar, Self
 
 from prefect.blocks.core import Block
-from prefect.client.utilities import get_or_create_client
 from prefect.exceptions import ObjectNotFound
 from pydantic.v1 import ValidationError
 
 from blocks.errors import BadInput, MissingBlock
+from blocks.prefect_api import prefect_client
 
 
 def environment_name(*parts: str) -> str:
@@ -46,9 +46,8 @@ class Configured(Block):
     @classmethod
     async def saved(cls, name: str) -> dict[str, Any] | None:
         """The fields of the Block called `name`, or None if there is none."""
-        client, _ = get_or_create_client()
         try:
-            document = await client.read_block_document_by_name(name, cls.get_block_type_slug())
+            document = await prefect_client().read_block_document_by_name(name, cls.get_block_type_slug())
         except ObjectNotFound:
             return None
         return dict(document.data)

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from prefect.client.utilities import get_or_create_client
-
 from blocks.configured import environment_name
 from blocks.errors import BadInput
+from blocks.prefect_api import prefect_client
 
 T = TypeVar("T")
 
@@ -37,8 +36,7 @@ async def variable_text(name: str) -> str | None:
     """Any Variable's text, the user's own included, or None if it is not set."""
     if text := os.environ.get(environment_name(name)):
         return text
-    client, _ = get_or_create_client()
-    variable = await client.read_variable_by_name(name)
+    variable = await prefect_client().read_variable_by_name(name)
     return None if variable is None else str(variable.value)
 
 

@@ -5,21 +5,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from prefect.client.schemas.responses import DeploymentResponse
-from prefect.client.utilities import get_or_create_client
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 
 from blocks.errors import BadInput
+from blocks.prefect_api import prefect_client
 
 POLL_SECONDS = 2
 
 
 async def find_deployment(flow_name: str, name: str | None) -> DeploymentResponse:
-    client, _ = get_or_create_client()
     full_name = f"{flow_name}/{name or flow_name}"
     try:
-        return await client.read_deployment_by_name(full_name)
+        return await prefect_client().read_deployment_by_name(full_name)
     except (ObjectNotFound, ValueError):
         raise BadInput(
             f"There is no deployment {full_name}. Run `prefect deploy --all`, or add --in-process."

@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from prefect import Flow, flow, get_run_logger
-from prefect.artifacts import create_markdown_artifact
+from prefect.artifacts import MarkdownArtifact
 from prefect.context import FlowRunContext
 from prefect.states import Failed, State
 from pydantic.json_schema import SkipJsonSchema
 
 from blocks.errors import BadInput, LakewardError
+from blocks.prefect_api import prefect_client
 from blocks.shared_limit import started_by_worker
 from flows.engine.alerts import send_alerts
 from flows.engine.local_prefect import collect_less
@@ -113,7 +114,8 @@ async def _reported(name: str, options: Options, body: Body) -> Report | State:
     if not (options.dry_run or options.demo):
         await send_alerts(report)
     get_run_logger().info("%s", report.as_text(), extra={"is_report": True})
-    await create_markdown_artifact(report.as_markdown(), key=f"{name}-report", description=f"What {name} did")
+    artifact = MarkdownArtifact(markdown=report.as_markdown(), key=f"{name}-report", description=f"What {name} did")
+    await artifact.create(prefect_client())
     if report.problems:
         # Returned, not raised: Prefect would log a traceback.
         failure = RunFailed(report)
