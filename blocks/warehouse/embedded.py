@@ -66,6 +66,7 @@ class EmbeddedWarehouse(Warehouse):
         self._wait_seconds = wait_seconds
         self._threads = threading.RLock()
         self._exits: ExitStack | None = None
+        self._engine: duckdb.DuckDBPyConnection | None = None
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._writable = False
         # Good while the connection lasts, since nobody else can change the file meanwhile.
@@ -99,7 +100,8 @@ class EmbeddedWarehouse(Warehouse):
     def _connect(self, write: bool) -> None:
         assert self._exits is not None
         self._disconnect()
-        connection = duckdb.connect(config={**_CONFIG, "temp_directory": f"{self._path}.tmp"})
+        self._engine = self._engine or duckdb.connect(config={**_CONFIG, "temp_directory": f"{self._path}.tmp"})
+        connection = self._engine.cursor()
         connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         if write or self._path.exists():
             # Our own runs queue for as long as it takes; only another program's hold has a deadline.
@@ -148,7 +150,11 @@ class EmbeddedWarehouse(Warehouse):
     def _disconnect(self) -> None:
         if self._connection:
             self._connection.close()
-        self._connection = None
+        # Starting DuckDB takes longer than planning a run, so it is kept after a read. A load's settings must go.
+        if self._engine and (self._writable or not _detach_file(self._engine)):
+            self._engine.close()
+            self._engine = None
+        self._connection, self._writable = None, False
         self._columns.clear()
 
     def _transact(self, work: Callable[[duckdb.DuckDBPyConnection], T], *, write: bool) -> T:
@@ -249,6 +255,7 @@ class EmbeddedWarehouse(Warehouse):
             ((threads,),) = connection.execute("SELECT GREATEST(2, current_setting('threads'))").fetchall()
             connection.execute(f"SET memory_limit = '{threads * LOAD_MEGABYTES_A_THREAD}MB'")
             connection.execute("SET preserve_insertion_order = false; SET disable_parquet_prefetching = true")
+            connection.execute("SET write_buffer_row_group_count = 1")
             yield f"(SELECT * FROM read_parquet([{listed}], hive_partitioning = false))"
 
     def _commit(self, table: Table, statements: Sequence[str], loads: Sequence[Load]) -> bool:
@@ -265,6 +272,15 @@ class EmbeddedWarehouse(Warehouse):
 class _ArrowStream:
     def __init__(self, rows: pa.Table) -> None:
         self.__arrow_c_stream__ = rows.__arrow_c_stream__
+
+
+def _detach_file(engine: duckdb.DuckDBPyConnection) -> bool:
+    """False if an internal error has left DuckDB unusable."""
+    try:
+        engine.execute("DETACH DATABASE IF EXISTS warehouse")
+    except duckdb.Error:
+        return False
+    return True
 
 
 def _short(path: Path) -> str:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pyarrow as pa
 import pytest
 
-from blocks.errors import Fatal
+from blocks.errors import Fatal, LakewardError
 from blocks.warehouse import INSTANT, LEDGER, DataWarehouse, Partition, Table
 from blocks.warehouse.embedded import EmbeddedWarehouse
 from flows.engine.source import Request, Source
@@ -184,6 +184,17 @@ def test_files_of_a_run_that_died_are_pruned_once_old(sync_source, sql, data_dir
 def test_a_folder_that_duckdb_would_misread_is_refused_before_any_fetch(sync_source, tmp_path):
     report = sync_source(Vendor().source([1]), data_dir=str(tmp_path / "why?"))
     assert (report.is_bad_input, "'?'" in report.problems[0], (tmp_path / "why?").exists()) == (True, True, False)
+
+
+def test_the_file_is_free_between_reads_and_the_next_read_sees_a_rivals_rows(tmp_path):
+    warehouse = EmbeddedWarehouse(path := tmp_path / "warehouse.duckdb")
+    warehouse.prepare(LEDGER)
+    write = "import duckdb, sys; duckdb.connect(sys.argv[1]).execute(sys.argv[2]).close()"
+    for number in (1, 2, 3):
+        subprocess.run([sys.executable, "-c", write, path, f"CREATE OR REPLACE TABLE t AS SELECT {number}"], check=True)
+        assert warehouse.query("FROM t").rows == [(number,)]
+        with pytest.raises(LakewardError):
+            warehouse.query("FROM absent")
 
 
 def test_two_first_runs_can_both_prepare_a_table(tmp_path):
