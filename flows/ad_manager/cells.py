@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -113,10 +114,15 @@ def _numbers(cells: pa.Array, kind: Kind, decimal_marks: str) -> pa.Array:
     to, convert = (pa.float64(), _fraction) if kind == "number" else (pa.int64(), _whole)
     with suppress(pa.ArrowInvalid):
         return cells.cast(to)
+
+    def number(mark: str, text: str) -> float | None:
+        # In any case here, while a dimension's "n/a" may be somebody's name for something.
+        return None if text.upper() in NULLS else convert(text, mark)
+
     readings, errors = [], []
     for mark in decimal_marks:
         try:
-            readings.append(each_distinct(cells, lambda text: convert(text, mark), to))  # noqa: B023
+            readings.append(each_distinct(cells, partial(number, mark), to))
         except BadInput as error:
             errors.append(error)
     if not readings:

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -24,6 +24,8 @@ from flows.engine.text_tables import find_header
 
 _HEAD_BYTES = 256 * 1024
 _BLOCK_BYTES = 1024 * 1024
+# Enough that cutting goes on while a row group is being handed to Parquet.
+_BLOCKS_AHEAD = 8
 _MAX_COLUMNS = 2000
 _PREFIX = re.compile(r"(dimension[ _]?attribute|dimension|column|metric)[._ ]+(?=\w)", re.IGNORECASE)
 _TOTALS = re.compile(r"\W*(grand )?totals?\W*", re.IGNORECASE)
@@ -64,6 +66,8 @@ class CsvDump:
             return pa.nulls(len(block), ARROW_TYPES[field.kind])
         texts = block.column(self._positions[field])
         if field.kind == "date":
+            with suppress(pa.ArrowInvalid):
+                return texts.cast(pa.date32())
             return cells.each_distinct(texts, lambda text: self._date(text, field), pa.date32())
         if self._layout.padded:
             texts = cells.each_distinct(texts, str, pa.string())
@@ -78,7 +82,7 @@ class CsvDump:
         if not cells.is_iso_date(text):
             return self._dates(field)[text]
         with self._about(field):
-            return cells.read_dates([text])[text]
+            return cells.read_dates([text], "%Y-%m-%d")[text]
 
     def _dates(self, field: Field) -> Mapping[str, date]:
         """Takes a pass over the file, since only the whole column tells 02/11 from 11/02."""
@@ -86,8 +90,8 @@ class CsvDump:
             position = self._positions[field]
             texts: set[str] = set()
             for block in self._blocks(only=position):
-                texts.update(text.strip() for text in block.column(0).drop_null().unique().to_pylist())
-            dates = {text for text in texts if not self._is_no_date(text, position)}
+                texts.update(block.column(0).drop_null().unique().to_pylist())
+            dates = {text for text in map(str.strip, texts) if not self._is_no_date(text, position)}
             with self._about(field):
                 self._dates_read[field] = cells.read_dates(dates, self.date_format)
         return self._dates_read[field]
@@ -97,6 +101,8 @@ class CsvDump:
         return {}
 
     def _is_no_date(self, text: str, position: int) -> bool:
+        if text[:1].isdigit():
+            return False
         return text in (*cells.NULLS, self._layout.header[position]) or bool(_TOTALS.fullmatch(text))
 
     def _data_rows(self, block: pa.RecordBatch) -> pa.RecordBatch:
@@ -149,8 +155,8 @@ class CsvDump:
                     include_columns=names if only is None else [names[only]],
                 ),
             )
-            # Arrow cuts the next block into cells while this one is being typed.
-            with closing(map_ahead(lambda _: next(blocks, None), repeat(None), depth=1)) as coming:
+            # Arrow cuts the next blocks into cells while this one is being typed.
+            with closing(map_ahead(lambda _: next(blocks, None), repeat(None), depth=_BLOCKS_AHEAD)) as coming:
                 while (block := next(coming)) is not None:
                     yield pa.record_batch([_as_text(column) for column in block.columns], names=block.schema.names)
 
@@ -199,6 +205,7 @@ class CsvDump:
             raise BadInput(f"Cannot read {self.label}: {error.strerror}.") from None
         try:
             # Not closed here: Arrow may still be reading ahead, and closes the stream when it lets go of it.
+            # ISA-L inflates faster, but as a Python file in Arrow's threads it can hang the interpreter's exit.
             yield pa.input_stream(self.path, compression=compression)
         except OSError as error:
             raise BadInput(f"{self.label} is cut short or damaged ({error}). Download it again.") from None

@@ -44,6 +44,7 @@ SAME = {
     "two gzip members": gzip.compress(CLEAN[:120].encode()) + gzip.compress(CLEAN[120:].encode()),
     "BigQuery's headers": respelled(("Dimension.", "Dimension_"), ("Column.", "Column_")),
     "lower case": CLEAN.replace(HEADER, HEADER.lower()),
+    "lower-case n/a in a metric": respelled((",-,", ",n/a,")),
     "totals": CLEAN + "Total,,,24400,0.2,68431034\n",
     "totals in another column": CLEAN + "-,,Total,24400,0.2,68431034",
     "short totals": CLEAN + "Grand total,68431034\n",
