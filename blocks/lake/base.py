@@ -74,10 +74,6 @@ class Lake(ABC):
     def delete(self, names: Iterable[str]) -> None:
         """Remove files. One that is already gone is no error."""
 
-    def scratch(self) -> tempfile.TemporaryDirectory[str]:
-        """A temporary folder from which a file can be moved to a `writing` path without being copied."""
-        return tempfile.TemporaryDirectory(prefix="lakeward-")
-
     def write(self, name: str, data: bytes) -> None:
         with self.writing(name) as path:
             path.write_bytes(data)

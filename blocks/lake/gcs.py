@@ -40,7 +40,7 @@ class GcsLake(Lake):
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         blob = self._blob(name)
-        with self.scratch() as folder:
+        with tempfile.TemporaryDirectory(prefix="lakeward-") as folder:
             draft = Path(folder) / "draft"
             yield draft
             blob.chunk_size = CHUNK_BYTES

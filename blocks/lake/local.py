@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from blocks.lake.base import Lake, MissingFile, R, T, checked
@@ -33,10 +32,6 @@ class LocalLake(Lake):
             with suppress(OSError):
                 draft.unlink()
             raise
-
-    def scratch(self) -> TemporaryDirectory[str]:
-        self._drafts.mkdir(parents=True, exist_ok=True)
-        return TemporaryDirectory(dir=self._drafts)
 
     @contextmanager
     def reading(self, names: Sequence[str]) -> Iterator[list[Path]]:

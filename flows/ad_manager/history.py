@@ -2,9 +2,7 @@
 
 import asyncio
 import filecmp
-import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Sequence
 from datetime import date
 from pathlib import Path
 
@@ -19,6 +17,7 @@ from flows.ad_manager.tables import report_table, table_name, unfilled
 from flows.engine import layout
 from flows.engine.day_runs import spans
 from flows.engine.landings import Landing, manifests_under
+from flows.engine.originals import Original
 from flows.engine.outcomes import Outcome
 from flows.engine.run import Run
 from flows.engine.source import Request, Source
@@ -30,8 +29,8 @@ async def sync_files(
 ) -> list[Outcome]:
     """Fill the missing days within `span`, or with --refresh replace them too."""
     declared = report.fields()
-    dumps = [CsvDump(path, str(path), declared, report.types, date_format) for path in _distinct(places)]
-    copies = {} if run.options.dry_run else _begin_copying(run, dumps)
+    originals = {path: Original.at(path) for path in _distinct(places)}
+    dumps = [CsvDump(path, str(path), declared, report.types, date_format) for path in originals]
     for dump in dumps:
         if not await asyncio.to_thread(dump.days):
             raise BadInput(f"{dump.label} has a header and no rows, so nothing was loaded.")
@@ -68,9 +67,10 @@ async def sync_files(
                 yield Request(group[0].path.name, taken, reading.params())
 
     async def fetch(landing: Landing) -> None:
-        await asyncio.to_thread(_keep, landing, group_of[landing.request.partitions[0].values[0]], copies)
+        for number, dump in enumerate(group_of[landing.request.partitions[0].values[0]]):
+            landing.keep_original(file_label(number, dump.path.name), originals[dump.path])
 
-    stamps = [[dump.label, (stat := dump.path.stat()).st_size, stat.st_mtime_ns] for dump in dumps]
+    stamps = [[str(path), original.size, original.modified_ns] for path, original in originals.items()]
     source = Source(
         table,
         [Partition.of(day) for day in sorted(offered)],
@@ -126,16 +126,3 @@ def _days_with_rows(warehouse: Warehouse, table: str, among: Collection[date]) -
     return {
         row[0] for row in warehouse.query(f"SELECT DISTINCT {day} FROM {warehouse.relation(table)} WHERE {within}").rows
     }
-
-
-def _begin_copying(run: Run, dumps: Sequence[CsvDump]) -> dict[Path, Future[Path]]:
-    """The lake's copies, by original, made on another core while the files are searched for their days."""
-    folder, thread = run.exits.enter_context(run.lake.scratch()), ThreadPoolExecutor(1, "copies")
-    run.exits.callback(thread.shutdown, cancel_futures=True)
-    return {d.path: thread.submit(shutil.copyfile, d.path, Path(folder, str(n))) for n, d in enumerate(dumps)}
-
-
-def _keep(landing: Landing, dumps: Sequence[CsvDump], copies: Mapping[Path, Future[Path]]) -> None:
-    for number, dump in enumerate(dumps):
-        with landing.keeping(file_label(number, dump.path.name)) as path:
-            shutil.move(copies[dump.path].result(), path)

@@ -82,9 +82,14 @@ class Lander:
             if job.manifest:
                 landed = await asyncio.to_thread(Landed.preloaded, self.run.lake, source.table, job.manifest)
             else:
-                landed, written = await self._fetch(job)
-                if source.parse is None:
-                    job.written, job.confirms_empty = written or job.written, True
+                landing = await self._fetch(job)
+                if landing.originals:
+                    await asyncio.to_thread(self._parse_originals, job, landing)
+                elif source.parse is None:
+                    job.written, job.confirms_empty = landing.written or job.written, True
+                landed = await landing.complete()
+                job.manifest = landed.manifest
+                if landing.originals or source.parse is None:
                     return
             if landed.is_small:
                 # Small replies share files, and are parsed right here: a second thread would fight for the GIL.
@@ -100,7 +105,7 @@ class Lander:
             if isinstance(error, Fatal):
                 self._fatal = error
 
-    async def _fetch(self, job: Job) -> tuple[Landed, Written | None]:
+    async def _fetch(self, job: Job) -> Landing:
         if self._fatal:
             raise Fatal(str(self._fatal))
         run, source = self.run, job.source
@@ -108,9 +113,11 @@ class Lander:
         landing = Landing(run.lake, source, job.request, name, job.previous, lambda: self._parts(source))
         job.started_at = landing.as_of
         await source.fetch(landing)
-        landed = await landing.complete()
-        job.manifest = landed.manifest
-        return landed, landing.written
+        return landing
+
+    def _parse_originals(self, job: Job, landing: Landing) -> None:
+        with landing.copying_originals() as landed:
+            self._parse_alone(job, landed)
 
     def _parse_alone(self, job: Job, landed: Landed) -> None:
         with self._parts(job.source) as parts:

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from blocks.format_version import FORMAT_VERSION, refuse_newer
 from blocks.lake import Lake, MissingFile
 from blocks.warehouse import Partition, Table
 from flows.engine import layout
+from flows.engine.originals import Original
 from flows.engine.parts import Parts, Written, labelled, read_parts
 from flows.engine.source import Request, Source
 
@@ -64,12 +66,20 @@ def manifests_under(lake: Lake, folder: str) -> list[Manifest]:
 class Landed:
     """A complete landing."""
 
-    def __init__(self, lake: Lake, table: Table, manifest: Manifest, bodies: dict[str, bytes] | None = None) -> None:
+    def __init__(
+        self,
+        lake: Lake,
+        table: Table,
+        manifest: Manifest,
+        bodies: dict[str, bytes] | None = None,
+        originals: dict[str, Original] | None = None,
+    ) -> None:
         self.manifest = manifest
         self.params = manifest.params
         self.as_of = manifest.as_of
         self.labels = list(manifest.sizes)
         self._lake, self._table, self._bodies = lake, table, bodies or {}
+        self._originals = originals or {}
 
     @classmethod
     def open(cls, lake: Lake, table: Table, landing: str | None) -> "Landed":
@@ -104,6 +114,9 @@ class Landed:
 
     @contextmanager
     def path(self, label: str) -> Iterator[Path]:
+        if label in self._originals:
+            yield self._originals[label].path
+            return
         with self._lake.reading([self._file(label)]) as (path,):
             self._verify(label, path.stat().st_size)
             yield path
@@ -136,6 +149,7 @@ class Landing:
         self.params = dict(request.params)
         self.as_of = datetime.now(UTC)
         self.written: Written | None = None
+        self.originals: dict[str, Original] = {}
         self._lake, self._source, self._name, self._previous, self._parts = lake, source, name, previous, parts
         self._sizes: dict[str, int] = {}
         self._bodies: dict[str, bytes] = {}
@@ -153,6 +167,29 @@ class Landing:
         with self._lake.writing(layout.raw_name(self._name, label)) as path:
             yield path
             self._claim(label, path.stat().st_size)
+
+    def keep_original(self, label: str, original: Original) -> None:
+        """Keep a copy of a user's file, if it parses. The parse must reach it through `Landed.path`."""
+        self._claim(label, original.size)
+        self.originals[label] = original
+
+    @contextmanager
+    def copying_originals(self) -> Iterator[Landed]:
+        """The landing as it will be, to parse while its originals are copied on another core."""
+        with ExitStack() as drafts, ThreadPoolExecutor(1, "copies") as thread:
+            copies = []
+            for label, original in self.originals.items():
+                draft = drafts.enter_context(self._lake.writing(layout.raw_name(self._name, label)))
+                copies.append(thread.submit(original.copy_to, draft))
+            try:
+                yield self._landed(self._manifest())
+                for copy in copies:
+                    copy.result()
+            finally:
+                thread.shutdown(cancel_futures=True)
+                # After a failed parse too, since the change would be its cause.
+                for original in self.originals.values():
+                    original.refuse_changes()
 
     def _claim(self, label: str, size: int) -> str:
         self._sizes[label] = size
@@ -175,8 +212,13 @@ class Landing:
         return Landed.open(self._lake, self._source.table, self._previous) if self._previous else None
 
     async def complete(self) -> Landed:
+        manifest = self._manifest()
+        await self._lake.put(self._name + layout.MANIFEST, manifest)
+        return self._landed(manifest)
+
+    def _manifest(self) -> bytes:
         source, partitions = self._source, self.request.partitions
-        encoded = msgspec.json.encode(
+        return msgspec.json.encode(
             Manifest(
                 self._name,
                 self.request.name,
@@ -188,6 +230,8 @@ class Landing:
                 self.written.files if self.written else [],
             )
         )
-        await self._lake.put(self._name + layout.MANIFEST, encoded)
+
+    def _landed(self, encoded: bytes) -> Landed:
         # Decoded again, so that a first parse sees exactly the `params` that a later rebuild will.
-        return Landed(self._lake, source.table, msgspec.json.decode(encoded, type=Manifest), self._bodies)
+        manifest = msgspec.json.decode(encoded, type=Manifest)
+        return Landed(self._lake, self._source.table, manifest, self._bodies, self.originals)

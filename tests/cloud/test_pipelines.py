@@ -115,12 +115,17 @@ def test_similarweb(in_both, assert_same_rows):
     assert_same_rows("similarweb_figures", "similarweb_traffic", "similarweb_desktop", "similarweb_share")
 
 
-def test_ad_manager(in_both, assert_same_rows):
+def test_ad_manager(in_both, assert_same_rows, cloud, tmp_path):
     days = {"start": date(2025, 1, 1), "end": date(2025, 1, 3)}
     assert not in_both("ad_manager", **days)[1].problems
     assert not in_both("ad_manager", **days, refresh=True)[1].problems
     assert not in_both("data_checks", DAYS_SUITE, date=days["end"])[1].problems
+    history = tmp_path / "history.csv"
+    history.write_text("Dimension.DATE,Column.AD_SERVER_ALL_REVENUE\n2024-12-31,105034\n")
+    assert not in_both("ad_manager", files=[str(history)])[1].problems
     assert_same_rows("ad_manager_daily")
+    kept = [name for name in cloud.lake().list("raw/ad_manager_daily") if name.endswith(".csv")]
+    assert [cloud.lake().read(name) for name in kept] == [history.read_bytes()]
 
 
 def test_database_tables(in_both, assert_same_rows, cloud, data_dir):

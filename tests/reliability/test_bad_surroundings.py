@@ -11,6 +11,7 @@ from contextlib import ExitStack
 import pytest
 
 from deployments.up import PREFECT, running, wait_for_server
+from flows.ad_manager.flow import ad_manager
 from tests import pipelines
 from tests.operations.conftest import wait_for
 
@@ -82,6 +83,18 @@ def test_a_full_or_read_only_disk(pipeline, undisturbed, run_flow, remount, data
     assert all(rows == expected[partition] for partition, rows in pipeline.rows(data_dir).items())
     assert run_flow(pipeline.flow, **pipeline.parameters).problems == []
     assert pipeline.rows(data_dir) == expected
+
+
+@pytest.mark.server
+def test_no_row_of_a_report_file_is_published_without_room_for_its_copy(run_flow, remount, sql, tmp_path):
+    path = tmp_path / "report.csv"
+    path.write_text("Dimension.DATE,Dimension.AD_UNIT_NAME,Column.CLICKS\n" + f"2025-03-01,{'Home' * 25},1\n" * 100_000)
+    remount("size=8m")
+    report = run_flow(ad_manager, files=[str(path)])
+    assert "No space left" in report.problems[0] and sql("SELECT DISTINCT status FROM _loads") == [("failed",)]
+    remount("size=100m")
+    assert run_flow(ad_manager, files=[str(path)]).problems == []
+    assert sql("SELECT sum(clicks) FROM ad_manager_daily") == [(100_000,)]
 
 
 @pytest.mark.server
