@@ -31,6 +31,13 @@ REPORT = """
         hash(i, 3) % 1000 / 10000 AS "Column.AD_SERVER_CTR",
         hash(i, 4) % 200000000 AS "Column.AD_SERVER_ALL_REVENUE"
     FROM range($rows) AS t(i)"""
+# As a report sorted by ad unit comes: a year's days in every block, with quoted names and missing values.
+UNTIDY_REPORT = f"""
+    SELECT * REPLACE (
+        DATE '2025-01-01' + (hash("Column.AD_SERVER_ALL_REVENUE") % 365)::INT AS "Dimension.DATE",
+        'Café, "section" ' || "Column.AD_SERVER_IMPRESSIONS" // 2 AS "Dimension.AD_UNIT_NAME",
+        if("Column.AD_SERVER_CLICKS" < 70, 'N/A', "Column.AD_SERVER_CTR"::TEXT) AS "Column.AD_SERVER_CTR")
+    FROM ({REPORT})"""
 DUCKDB_LOAD = """
 import duckdb, sys
 duckdb.connect("peer.duckdb").execute("CREATE TABLE t AS FROM read_csv(?)", sys.argv[1:]).close()
@@ -73,10 +80,10 @@ def our_sums(clicks: str, revenue: str) -> Callable[[Path], list[int]]:
 def race_files(settings: argparse.Namespace) -> None:
     rows = int(FILE_ROWS * settings.scale)
     columns = ('"Dimension.AD_UNIT_ID"', '"Column.AD_SERVER_CLICKS"', '"Column.AD_SERVER_ALL_REVENUE"')
-    for name in ("report.csv", "report.csv.gz"):
+    for name, report in (("report.csv", REPORT), ("report.csv.gz", REPORT), ("untidy.csv", UNTIDY_REPORT)):
         with scratch() as folder:
             path = folder / name
-            duckdb.sql(REPORT, params={"rows": rows, "days": FILE_DAYS}).write_csv(str(path))
+            duckdb.sql(report, params={"rows": rows, "days": FILE_DAYS}).write_csv(str(path))
             contenders = [
                 Contender(
                     "Lakeward",

@@ -239,7 +239,7 @@ def _find_header(head: bytes) -> _Layout | None:
     header = find_header(text, lambda titles: sum(bool(_PREFIX.match(title)) for title in titles) > 1)
     if header is None:
         return None
-    line, *below = re.split(r"\r\n|\r|\n", text)[header.rows_above :]
+    line, *below = re.split(r"\r\n|\r|\n", text, maxsplit=header.rows_above + 1)[header.rows_above :]
     return _Layout(
         encoding=encoding.removesuffix("-sig"),
         delimiter=header.separator,

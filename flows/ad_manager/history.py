@@ -3,6 +3,7 @@
 import asyncio
 import filecmp
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
 
@@ -23,6 +24,8 @@ from flows.engine.run import Run
 from flows.engine.source import Request, Source
 from flows.engine.sync import sync
 
+_FILES_AT_ONCE = 2
+
 
 async def sync_files(
     run: Run, name: str, report: Report, places: Sequence[str], span: tuple[date, date], date_format: str | None
@@ -31,9 +34,7 @@ async def sync_files(
     declared = report.fields()
     originals = {path: Original.at(path) for path in _distinct(places)}
     dumps = [CsvDump(path, str(path), declared, report.types, date_format) for path in originals]
-    for dump in dumps:
-        if not await asyncio.to_thread(dump.days):
-            raise BadInput(f"{dump.label} has a header and no rows, so nothing was loaded.")
+    await asyncio.to_thread(_find_days, dumps)
     offered = {day for dump in dumps for day in dump.days() if span[0] <= day <= span[1]}
     if not offered:
         raise BadInput(f"No day is within --start and --end. The files hold {spans(_days_of(dumps))[:200]}.")
@@ -78,7 +79,7 @@ async def sync_files(
         parse,
         requests,
         request_settings=[stamps, report.currency, date_format],
-        concurrency=2,
+        concurrency=_FILES_AT_ONCE,
         tag="ad-manager-files",
     )
     return await sync(run, source)
@@ -97,7 +98,8 @@ async def rebuild(run: Run, name: str, span: tuple[date, date]) -> list[Outcome]
     async def fetch(landing: Landing) -> None:
         raise AssertionError("A rebuild fetches nothing.")
 
-    return await sync(run, Source(report_table(name, fields, run.warehouse), wanted, fetch, parse, concurrency=2))
+    table = report_table(name, fields, run.warehouse)
+    return await sync(run, Source(table, wanted, fetch, parse, concurrency=_FILES_AT_ONCE))
 
 
 def _distinct(places: Sequence[str]) -> list[Path]:
@@ -110,6 +112,15 @@ def _distinct(places: Sequence[str]) -> list[Path]:
         if not any(filecmp.cmp(path, other, shallow=False) for other in alike):
             alike.append(path)
     return [path for alike in by_size.values() for path in alike]
+
+
+def _find_days(dumps: Sequence[CsvDump]) -> None:
+    def find(dump: CsvDump) -> None:
+        if not dump.days():
+            raise BadInput(f"{dump.label} has a header and no rows, so nothing was loaded.")
+
+    with ThreadPoolExecutor(_FILES_AT_ONCE, "days") as threads:
+        list(threads.map(find, dumps))
 
 
 def _days_of(dumps: Sequence[CsvDump]) -> set[date]:
