@@ -94,6 +94,16 @@ def read_dates(texts: Collection[str], date_format: str | None = None) -> Mappin
     return readings[0]
 
 
+def iso_dates(cells: pa.Array) -> pa.Array | None:
+    """None unless every cell is a date in Google's own spelling."""
+    with suppress(pa.ArrowInvalid):
+        days = cells.cast(pa.date32())
+        # Arrow also takes the year 0, which Python cannot hold.
+        if not pc.less(days, date.min).true_count:
+            return days
+    return None
+
+
 def is_iso_date(text: str) -> bool:
     return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", text))
 

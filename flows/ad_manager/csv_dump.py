@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -66,8 +66,8 @@ class CsvDump:
             return pa.nulls(len(block), ARROW_TYPES[field.kind])
         texts = block.column(self._positions[field])
         if field.kind == "date":
-            with suppress(pa.ArrowInvalid):
-                return texts.cast(pa.date32())
+            if (days := cells.iso_dates(texts)) is not None:
+                return days
             return cells.each_distinct(texts, lambda text: self._date(text, field), pa.date32())
         if self._layout.padded:
             texts = cells.each_distinct(texts, str, pa.string())
@@ -101,6 +101,7 @@ class CsvDump:
         return {}
 
     def _is_no_date(self, text: str, position: int) -> bool:
+        # Asked of every day in every block, so the usual answer comes first.
         if text[:1].isdigit():
             return False
         return text in (*cells.NULLS, self._layout.header[position]) or bool(_TOTALS.fullmatch(text))

@@ -95,6 +95,11 @@ def test_or_says_why_not(read, reason):
         read(REFUSED[reason])
 
 
+def test_the_year_zero_is_no_date_in_any_column(read):
+    with pytest.raises(BadInput, match="DATE_PT: '0000-01-01' is not a date"):
+        read("Dimension.DATE,Dimension.DATE_PT,Column.CLICKS\n2026-11-02,0000-01-01,1\n")
+
+
 def test_a_date_format_settles_the_order(read):
     assert read(respelled(("2026-11-02", "02/11/2026")), date_format="%d/%m/%Y") == ROWS
 
