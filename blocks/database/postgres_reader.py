@@ -55,6 +55,7 @@ _IN_PARENT = """EXISTS (
 """
 # The start of a source whose outermost query selects straight from the table that follows.
 _SELECT_LIST = re.compile(r"\(\s*SELECT\b(?!.*\bFROM\b).*", re.IGNORECASE | re.DOTALL)
+_PLAIN_TEXTS = ("text", "varchar")
 _AS_BYTES = {TEXT: BYTES, pa.list_(TEXT): pa.list_(BYTES)}
 _CURES = {
     "row-level security": (
@@ -159,6 +160,18 @@ class PostgresReader(Reader):
 
     def constant(self, value: object) -> str:
         return sql.literal(value, self.dialect)
+
+    def can_range_by(self, column: Column) -> bool:
+        return column.source_type == "uuid" or (column.source_type in _PLAIN_TEXTS and self._encoding == "UTF8")
+
+    def moment(self, column: Column) -> str:
+        return self.quote(column.name) + ' COLLATE "C"' * (column.source_type in _PLAIN_TEXTS)
+
+    def within_any(self, column: Column, spans: Sequence[tuple[Any, Any]]) -> str:
+        # An index serves a list of spans. Text is seldom indexed in this order, so it gets the fewest comparisons.
+        if column.source_type in _PLAIN_TEXTS:
+            return sql.within_any(spans, partial(self.within, column))
+        return " OR ".join(f"({self.within(column, *span)})" for span in spans)
 
     # Rows
 

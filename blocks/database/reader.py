@@ -168,6 +168,17 @@ class Reader:
         """An expression for the time that a column's value is loaded as. It compares with a `constant`."""
         return self.quote(column.name)
 
+    def can_range_by(self, column: Column) -> bool:
+        """Whether a table can be compared by ranges of a text column without losing a quicker way."""
+        return True
+
+    def within_any(self, column: Column, spans: Sequence[tuple[Any, Any]]) -> str:
+        """A condition that holds at least for the rows in some spans, which are in order."""
+        if column.type == TEXT:
+            # The database's order of texts is not known to be ours.
+            return f"{self.quote(column.name)} IS NOT NULL"
+        return " OR ".join(f"({self.within(column, *span)})" for span in spans)
+
     def undated(self, column: Column) -> str:
         """A condition that holds for the rows that are `within` no interval."""
         return f"{self.moment(column)} IS NULL"

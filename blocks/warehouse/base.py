@@ -185,6 +185,10 @@ class Warehouse(ABC):
         """Whether every value of an Arrow type that can be stored comes back as it was."""
         return True
 
+    def sorts_by_code_point(self, name: str) -> bool:
+        """Whether a table's texts compare as they do in Python, so that a range of them means the same in SQL."""
+        return True
+
     @abstractmethod
     def sql_type(self, kind: pa.DataType) -> str:
         """The engine's type for an Arrow type, spelt as `columns` reports it."""

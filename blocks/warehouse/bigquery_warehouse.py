@@ -143,6 +143,12 @@ class BigQueryWarehouse(Warehouse):
         # An array can neither be NULL nor hold one, and the JSON type rounds long numbers.
         return not (pa.types.is_list(kind) or kind == JSON)
 
+    def sorts_by_code_point(self, name: str) -> bool:
+        if (existing := self.dataset.table(name)) is not None:
+            return not any(column.to_api_repr().get("collation") for column in existing.schema)
+        found = self.dataset.find(again=False)
+        return not (found and found.to_api_repr().get("defaultCollation"))
+
     def sql_type(self, kind: pa.DataType) -> str:
         return schemas.sql_type(kind)
 

@@ -13,6 +13,7 @@ from blocks.warehouse.tables import INSTANT, StoredTable, Table
 
 # Lake files, each with its checksum.
 Files = dict[str, int]
+KeyRange = tuple[int | str, int | str]
 Kind = Literal["load", "upgrade", "edit", "rebuild", "restore", "forget", "compact", "migrate", "erase"]
 
 
@@ -62,7 +63,7 @@ class Commit(msgspec.Struct, frozen=True, kw_only=True):
         snapshot: If not None, the stored tables are first emptied and filled from these files, by table name.
         replaced: The ids of the partitions that then take their rows from `files`.
         partial: `files` also hold rows outside those partitions.
-        key_range: The least and the greatest value in `files` of the key's first column, if that is an integer.
+        key_range: The least and the greatest value in `files` of the key's first column, if an integer or text.
         patch: For a mirror, this takes the place of `replaced`.
         first_loads: Those of `replaced` that had never been published.
         loads: Its ledger rows.
@@ -82,7 +83,7 @@ class Commit(msgspec.Struct, frozen=True, kw_only=True):
     replaced: list[str] = []
     files: Files = {}
     partial: bool = False
-    key_range: tuple[int, int] | None = None
+    key_range: KeyRange | None = None
     patch: Patch | None = None
     first_loads: list[str] = []
     loads: list[Load] = []

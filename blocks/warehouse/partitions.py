@@ -8,12 +8,14 @@ from functools import lru_cache
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any, Self
+from urllib.parse import quote, unquote
 
 WHOLE = "all"
 UNDATED = "undated"
 OPEN_END = ".."
+_TEXT = "'"
 
-# A day, a time or an integer: whatever the range's column holds.
+# A day, a time, an integer or a text: whatever the range's column holds.
 Bound = Any
 # A bound, or an open end, in a form that sorts.
 Edge = tuple[Any, ...]
@@ -82,12 +84,16 @@ class Partition:
 
 
 def _spelt(bound: Bound) -> str:
+    if isinstance(bound, str):
+        return _TEXT + quote(bound, safe="")
     return OPEN_END if bound is None else str(bound) if isinstance(bound, int) else bound.isoformat()
 
 
 def read_bound(text: str) -> Bound:
     if text == OPEN_END:
         return None
+    if text.startswith(_TEXT):
+        return unquote(text[1:])
     if ":" in text:
         return datetime.fromisoformat(text)
     return int(text) if text.removeprefix("-").isdigit() else date.fromisoformat(text)

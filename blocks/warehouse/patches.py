@@ -9,7 +9,8 @@ from functools import cached_property
 import pyarrow as pa
 
 from blocks.sql import literal
-from blocks.warehouse.commits import Patch
+from blocks.warehouse.buckets import bucket_sql
+from blocks.warehouse.commits import KeyRange, Patch
 from blocks.warehouse.partitions import Partition
 from blocks.warehouse.statements import Statements
 from blocks.warehouse.tables import (
@@ -44,11 +45,24 @@ GOING = (Change.REPLACE, Change.REMOVE, Change.PURGE)
 
 
 @dataclass(frozen=True)
+class Extent:
+    """Where the staged rows are all that the source has.
+
+    Attributes:
+        ranges: Those of the mirror's column that were read.
+        shift: If not None, that holds only in the `whole` ranges, and in the buckets that have a staged row.
+    """
+
+    ranges: Sequence[Partition]
+    whole: Sequence[Partition] = ()
+    shift: int | None = None
+
+
+@dataclass(frozen=True)
 class Scope:
     """Which rows a read speaks for.
 
     Attributes:
-        read: The ranges of the mirror's column that were read.
         passed: The partitions to publish. Staged rows outside them were held, or a later read has replaced them.
         keeping: Those of `passed` in which a row stays when the source has lost it.
         key_range: As in a commit.
@@ -56,10 +70,10 @@ class Scope:
         has_moved_keys: False once `any_moved` has shown that no staged key is published outside these rows.
     """
 
-    read: Sequence[Partition]
+    read: Extent
     passed: Sequence[Partition]
     keeping: Sequence[Partition]
-    key_range: tuple[int, int] | None = None
+    key_range: KeyRange | None = None
     overtaken_after: datetime | None = None
     has_moved_keys: bool = True
 
@@ -98,7 +112,17 @@ class Patches:
         assert self.sql.table.mirror
         return self.sql.in_ranges(self.sql.table.mirror.column, ranges)
 
-    def whole_partitions(self, staged: str, partitions: Sequence[Partition], read: Sequence[Partition]) -> str:
+    def _is_read(self, staged: str, read: Extent) -> str:
+        if read.shift is None:
+            return self.within(read.ranges)
+        assert self.sql.table.mirror and self.sql.table.mirror.column
+        sql, column = self.sql, self.declared.field(self.sql.table.mirror.column)
+        ours, theirs = (sql.columns([column.name], alias) for alias in "ts")
+        bucket, buckets = (bucket_sql(value, column.type, read.shift, sql.dialect) for value in (ours, theirs))
+        has_come = f"{bucket} IN (SELECT {buckets} FROM {staged} AS s WHERE {theirs} IS NOT NULL)"
+        return f"({self.within(read.ranges)} AND ({self.within(read.whole)} OR {has_come}))"
+
+    def whole_partitions(self, staged: str, partitions: Sequence[Partition], read: Extent) -> str:
         """For checks, which judge whole partitions: the staged rows, and the published ones that were not read."""
         sql, names = self.sql, self.declared.names
         ids = " ".join(f"WHEN {n} THEN {literal(each.id, sql.dialect)}" for n, each in enumerate(partitions))
@@ -107,13 +131,17 @@ class Patches:
             SELECT {sql.columns([*names, AS_OF, PARTITION], "s")} FROM {staged} AS s UNION ALL
             SELECT {sql.columns(names, "t")}, {as_of}, CASE ({sql.position(partitions)}) {ids} END
             FROM {sql.target} AS t
-            WHERE {sql.in_partitions(partitions)} AND NOT COALESCE({self.within(read)}, FALSE) AND NOT {self.is_marked}
+            WHERE {sql.in_partitions(partitions)} AND NOT {self.is_marked}
+                AND NOT COALESCE({self._is_read(staged, read)}, FALSE)
         )"""
 
-    def with_twins(self, staged: str, unchanged: Sequence[Partition], key_range: tuple[int, int] | None) -> str:
-        """For the check of the key: a staged row comes twice if the source has its key in an unchanged range too."""
+    def with_twins(self, staged: str, unchanged: Sequence[Partition], read: Extent, key_range: KeyRange | None) -> str:
+        """For the check of the key: a staged row comes twice if the source has its key among unchanged rows too."""
         sql = self.sql
-        twin = f"{sql.near_keys(key_range)} AND {self.within(unchanged)} AND NOT {self.is_marked}"
+        is_unchanged = self.within(unchanged)
+        if read.shift is not None:
+            is_unchanged += f" OR {self.within(read.ranges)} AND NOT COALESCE({self._is_read(staged, read)}, FALSE)"
+        twin = f"{sql.near_keys(key_range)} AND ({is_unchanged}) AND NOT {self.is_marked}"
         rows = f"SELECT s.* FROM {staged} AS s"
         return f"({rows} UNION ALL {rows} WHERE {sql.key_is_in(sql.target, 't', twin)})"
 
@@ -141,16 +169,17 @@ class Patches:
     def _published(self, staged: str, scope: Scope) -> str:
         rows = f"SELECT t.* FROM {self.sql.target} AS t"
         if not (self.sql.table.rows_move and scope.has_moved_keys):
-            return f"({rows} WHERE {self._in_scope(scope)})"
-        return f"({rows} WHERE {self._in_scope(scope)} UNION ALL {rows} WHERE {self._is_moved(staged, scope)})"
+            return f"({rows} WHERE {self._in_scope(staged, scope)})"
+        return f"({rows} WHERE {self._in_scope(staged, scope)} UNION ALL {rows} WHERE {self._is_moved(staged, scope)})"
 
-    def _in_scope(self, scope: Scope) -> str:
+    def _in_scope(self, staged: str, scope: Scope) -> str:
         passed = self.sql.in_partitions(scope.passed) if self.sql.table.partitioning.column else "TRUE"
-        return f"{self.within(scope.read)} AND {passed}"
+        return f"{self._is_read(staged, scope.read)} AND {passed}"
 
     def _is_moved(self, staged: str, scope: Scope) -> str:
         is_staged = self.sql.key_is_in(staged, "s")
-        return f"{self.sql.near_keys(scope.key_range)} AND NOT COALESCE({self._in_scope(scope)}, FALSE) AND {is_staged}"
+        is_elsewhere = f"NOT COALESCE({self._in_scope(staged, scope)}, FALSE)"
+        return f"{self.sql.near_keys(scope.key_range)} AND {is_elsewhere} AND {is_staged}"
 
     def _by_key(self, fresh: str, published: str, scope: Scope) -> str:
         sql, names, key = self.sql, self.declared.names, self.sql.table.key

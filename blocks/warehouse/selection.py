@@ -7,6 +7,7 @@ from math import prod
 import pyarrow as pa
 
 from blocks.sql import literal, literals, position_among, quote, within_any
+from blocks.warehouse.commits import KeyRange
 from blocks.warehouse.partitions import UNDATED, WHOLE, Bound, Partition, joined
 from blocks.warehouse.tables import AS_OF, Table
 
@@ -77,11 +78,11 @@ class Selection:
             conditions.append(within_any([(span.start, span.end) for span in spans], within))
         return f"({' OR '.join(conditions)})" if conditions else "FALSE"
 
-    def near_keys(self, key_range: tuple[int, int] | None) -> str:
+    def near_keys(self, key_range: KeyRange | None) -> str:
         """A condition made of constants that holds for any row of `t` whose key is staged."""
         if not key_range:
             return "TRUE"
-        return f"{self.columns(self.table.key[:1], 't')} BETWEEN {key_range[0]} AND {key_range[1]}"
+        return f"{self.columns(self.table.key[:1], 't')} BETWEEN {' AND '.join(literals(key_range, self.dialect))}"
 
     def _having_values(self, partitions: Sequence[Partition], alias: str) -> str:
         names = self.table.partition_by

@@ -37,7 +37,7 @@ class Mirror:
     """Declares a table that is compared with its source, and then takes only the rows that differ.
 
     Attributes:
-        column: The time or integer by whose ranges it is compared. With none, it is compared as a whole.
+        column: The time, integer or text by whose ranges it is compared. With none, it is compared as a whole.
         keeps_lost_rows: A row that the source loses from a settled partition, or from a merged table, stays. If the
             table has a key, the row gets a `_deleted_at`.
         history: A companion keeps every version of every row.
@@ -138,14 +138,16 @@ class Table:
         columns = dict(zip(self.schema.names, self.schema.types, strict=True))
         schema = pa.schema(columns | dict.fromkeys(added, INSTANT))
         # Partitions are looked up by their own columns, so those come first.
-        tables = [StoredTable(self.name, schema, self.date_column, tuple(dict.fromkeys(self.partition_by + self.key)))]
+        ranged_by = (self.mirror.column,) if self.mirror and self.mirror.column and not self.date_column else ()
+        looked_up_by = tuple(dict.fromkeys(self.partition_by + ranged_by + self.key))
+        tables = [StoredTable(self.name, schema, self.date_column, looked_up_by)]
         if self.first_seen:
             # Insert-only. `first_load` marks the keys that came with a partition's first load.
             seen = {name: columns[name] for name in self.key} | {"first_seen_at": INSTANT, "first_load": pa.bool_()}
             tables.append(StoredTable(SIGHTINGS_PREFIX + self.name, pa.schema(seen), None, self.key))
         if self.has_history:
             versions = pa.schema(columns | dict.fromkeys((VALID_FROM, VALID_TO), INSTANT))
-            tables.append(StoredTable(self.name + HISTORY_SUFFIX, versions, self.date_column, self.key))
+            tables.append(StoredTable(self.name + HISTORY_SUFFIX, versions, self.date_column, looked_up_by))
         return tables
 
     def dropped_columns(self, stored: StoredTable) -> list[pa.Field]:

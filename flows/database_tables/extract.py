@@ -65,7 +65,7 @@ class Extract:
         as_text = {mark[_OF].decode(): mark[_AS_TEXT].decode() for mark in marks if _AS_TEXT in mark}
         self.columns = column_types.planned(columns, target.warehouse, target.name, target.stored, as_text)
         self.key = [self._column(name, "key") for name in self._key()]
-        self.ranged_by = self.time or self._integer_key()
+        self.ranged_by = self.time or self._range_column()
         self.table = self._declared()
 
     def is_hashed(self, column: Column) -> bool:
@@ -154,11 +154,15 @@ class Extract:
             is_exact = all(pa.types.is_integer(c.type) and c.type == c.catalogue_type for c in self.key)
         return is_exact and self.shape.only_selects and {c.name for c in self.key} == set(self._primary_key)
 
-    def _integer_key(self) -> RangeColumn | None:
-        """Without a key, a row's place has no meaning, so any integer will do. An `id` is the likeliest to rise."""
-        candidates = self.key or [column for column in self.columns if column.name.lower() == "id"]
-        integers = (c for c in candidates if is_integer(c.type) and c.type == c.catalogue_type)
-        return next((RangeColumn(self.reader, column) for column in integers), None)
+    def _range_column(self) -> RangeColumn | None:
+        """Without a key, a row's place has no meaning, so any column will do. An `id` is the likeliest to rise."""
+        candidates = self.key or sorted(self.columns, key=lambda column: column.name.lower() != "id")
+        plain = [c for c in candidates if c.type == c.catalogue_type and not (self.is_hashed(c) or c.original_of)]
+        texts = (c for c in plain if c.type == TEXT and self.reader.can_range_by(c))
+        found = next((c for c in plain if is_integer(c.type)), None) or next(texts, None)
+        if found and found.type == TEXT and not self.target.warehouse.sorts_by_code_point(self.target.name):
+            return None
+        return RangeColumn(self.reader, found) if found else None
 
     def _declared(self) -> Table:
         settings, warehouse = self.settings, self.target.warehouse

@@ -82,8 +82,9 @@ def probe(
     if column:
         edges = sorted({column.value(edge) for each in ranges for edge in (each.start, each.end)} - {None})
         kind = "int8" if pa.types.is_integer(column.column.type) else column.column.source_type
-        listed = column.reader.constant("{" + ",".join(f'"{edge}"' for edge in edges) + "}")
-        place = f"width_bucket({column.reader.quote(column.column.name)}::{kind}, {listed}::{kind}[])"
+        items = (str(edge).replace("\\", "\\\\").replace('"', '\\"') for edge in edges)
+        listed = column.reader.constant("{" + ",".join(f'"{item}"' for item in items) + "}")
+        place = f"width_bucket(({column.reader.moment(column.column)})::{kind}, {listed}::{kind}[])"
         condition = column.within(list(ranges))
     where = f"WHERE {condition}" if condition else ""
     # The empty second branch hides the column's statistics. With them, the planner expects a group for each row,

@@ -1,8 +1,9 @@
-"""The column by whose ranges a table is read: a time, a Unix time or an integer key."""
+"""The column by whose ranges a table is read: a time, a Unix time or a key."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from statistics import median_low
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +21,7 @@ _MICROSECONDS = 10**6
 # In seconds, the years 1973 and 5138. A time in any unit lies between them in just one.
 _PLAUSIBLE = range(10**8, 10**11)
 _LARGEST = 2**63 - 1
+_LEAST_UUID = str(UUID(int=0))
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class RangeColumn:
 
     def value(self, bound: Bound) -> Bound:
         """The least value of the column that is not before a bound."""
+        if isinstance(bound, str) and self.column.source_type == "uuid":
+            return bound + _LEAST_UUID[len(bound) :]
         if not self.ticks or bound is None:
             return bound
         ticks = -(-((bound - _EPOCH) // timedelta(microseconds=1)) * self.ticks // _MICROSECONDS)
@@ -43,7 +47,7 @@ class RangeColumn:
         is_undated = Partition.undated() in ranges
         if Partition.whole() in ranges or (is_undated and spans == [(None, None)]):
             return None
-        dated = [f"({self.reader.within(self.column, start, end)})" for start, end in spans]
+        dated = [self.reader.within_any(self.column, spans)] if spans else []
         return " OR ".join([*dated, *[self.undated] * is_undated])
 
     @property

@@ -6,11 +6,13 @@ from decimal import Decimal
 from functools import partial
 
 import pytest
+from google.cloud import bigquery
 
 from tests.cloud.conftest import bigquery_url, cloud, emulated, emulator_folder, gcs_url  # noqa: F401
 from tests.cloud.emulators import IN_THE_CLOUD
 from tests.cloud.quotas import unbounded_scans
 from tests.database.test_flow import ago, events
+from tests.database.test_sieve import Tables, small_buckets  # noqa: F401
 
 pytestmark = IN_THE_CLOUD
 
@@ -146,6 +148,32 @@ def test_a_large_table_is_searched_whole_only_if_a_key_has_moved(sqlite, load, s
     sqlite.run(f"UPDATE t SET at = '{ago(minutes=1)}', note = 'moved' WHERE id = 'a'")
     assert counts(load(sqlite, "t", compare_seconds=0)) == (0, 1, 0)
     assert sql("SELECT id, note FROM t ORDER BY id") == [("a", "moved"), ("b", ""), ("c", ""), ("d", "")]
+
+
+@pytest.mark.usefixtures("small_buckets")
+@pytest.mark.parametrize(
+    "table, column", [("by_id", "id"), ("by_uuid", "ref"), ("keyless", "name"), ("by_time", "at"), ("by_day", "day")]
+)
+def test_scattered_changes_scan_only_constant_ranges(sqlite, load, sql, emulated, monkeypatch, table, column):
+    tables = Tables(sqlite, [table])
+    monkeypatch.setenv("LAKEWARD_DATABASE_TABLES", tables.settings)
+    load(sqlite)
+    tables.scatter()
+    emulated.tap.metered()
+    load(sqlite)
+    layout = emulated.warehouse().dataset.table(table)
+    assert column == (layout.time_partitioning.field if layout.time_partitioning else layout.clustering_fields[0])
+    assert unbounded_scans(emulated.tap.queries, table, [column, layout.clustering_fields[0]]) == []
+    tables.assert_copied(sql)
+
+
+def test_text_that_sorts_otherwise_is_not_cut_into_ranges(cloud):
+    dataset = cloud.warehouse().dataset
+    dataset.ensure()
+    column = {"name": "name", "type": "STRING"}
+    for name, columns in {"plain": [column], "folded": [{**column, "collation": "und:ci"}]}.items():
+        cloud.client.create_table(bigquery.Table(dataset.table_reference(name), columns))
+    assert list(map(cloud.warehouse().sorts_by_code_point, ["plain", "folded", "new"])) == [True, False, True]
 
 
 @pytest.mark.parametrize("settings", [{}, BY_TIME], ids=["by key", "by time"])

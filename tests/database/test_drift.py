@@ -137,6 +137,8 @@ def plain(rows):
 def small_pieces(monkeypatch):
     monkeypatch.setattr("flows.engine.planning.pieces.PIECE_ROWS", 3)
     monkeypatch.setattr("flows.engine.planning.pieces.MAX_SPANS", 3)
+    monkeypatch.setattr("flows.engine.fetching.sieve.FEWEST_ROWS", 0)
+    monkeypatch.setattr("flows.engine.fetching.sieve.BUCKET_ROWS", 1)
     monkeypatch.setattr("flows.database_tables.probes.FEWEST_ROWS", 0)
 
 

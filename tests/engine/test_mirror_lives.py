@@ -155,9 +155,12 @@ class MirrorLife(Life):
 @pytest.fixture
 def live(tmp_path, monkeypatch):
     monkeypatch.setenv("LAKEWARD_RETENTION_DAYS", "7")
-    monkeypatch.setattr("flows.engine.planning.pieces.PIECE_ROWS", 1)
+    monkeypatch.setattr("flows.engine.fetching.sieve.FEWEST_ROWS", 1)
+    monkeypatch.setattr("flows.engine.fetching.sieve.BUCKET_ROWS", 1)
 
     def run(seed):
+        # Only a piece of several rows has buckets to keep back.
+        monkeypatch.setattr("flows.engine.planning.pieces.PIECE_ROWS", 8 if seed // len(SHAPES) % 3 == 2 else 1)
         with ExitStack() as exits:
             shape, lake = list(SHAPES)[seed % len(SHAPES)], Lake(tmp_path / str(seed))
             MirrorLife(shape, seed, lake, lambda: exits.enter_context(closing(Warehouse(tmp_path)))).live(3)

@@ -12,10 +12,13 @@ import pyarrow as pa
 import tenacity
 
 from blocks.errors import Transient
+from blocks.lake import Lake
 from blocks.read_ahead import interleaved
 from blocks.warehouse import Partition
-from blocks.warehouse.partitions import RangeIndex, cut
+from blocks.warehouse.partitions import Bound, RangeIndex, cut
+from blocks.warehouse.patches import Extent
 from blocks.warehouse.row_hashes import row_hashes
+from flows.engine.fetching.sieve import Sieve
 from flows.engine.fetching.tally import Tally
 from flows.engine.planning import pieces as arithmetic
 from flows.engine.planning.pieces import DIGESTS
@@ -48,18 +51,25 @@ class Comparison:
 
     Attributes:
         digests: What will hold once the rows that were `read` are published.
+        whole: Those of `read` of which every row was written. Of the others, the `sieve` has kept some back.
         touched: The settled partitions that have a share in those.
         counts: The source's rows in each partition that was compared whole.
         waiting: The rows that were left to later runs, as the time was up.
     """
 
     digests: Digests
+    sieve: Sieve | None
     read: list[Partition] = field(default_factory=list)
+    whole: list[Partition] = field(default_factory=list)
     unchanged: list[Partition] = field(default_factory=list)
     touched: list[Partition] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
     waiting: list[Piece] = field(default_factory=list)
     has_null_keys: bool = False
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.read, self.whole, self.sieve.shift if self.sieve and self.whole != self.read else None)
 
 
 @tenacity.retry(
@@ -74,7 +84,7 @@ def compare(
     assert source.mirroring
     partitions = [*due, *baseline.settled]
     with source.mirroring.open() as scan, store.parts(source.table) as parts:
-        comparer = _Comparer(source, scan, due, baseline, as_of)
+        comparer = _Comparer(store.lake, source, scan, due, baseline, as_of)
         with closing(comparer.differing_rows()) as rows:
             return comparer.found, parts.add(labelled(source.table, rows, partitions, as_of))
 
@@ -83,7 +93,7 @@ class _Comparer:
     """A cell is what a piece and a partition share. Summing by cells gives both the digests and the counts."""
 
     def __init__(
-        self, source: Source, scan: Scan, due: Sequence[Partition], baseline: Baseline, as_of: datetime
+        self, lake: Lake, source: Source, scan: Scan, due: Sequence[Partition], baseline: Baseline, as_of: datetime
     ) -> None:
         assert source.mirroring and source.table.mirror
         self._table, self._mirroring, self._scan, self._as_of = source.table, source.mirroring, scan, as_of
@@ -93,7 +103,9 @@ class _Comparer:
         self._basis, self._pace = source.basis(scan.salt), baseline.digests.rows_a_second
         self._compared: list[Piece] = []
         self._counts: Counter[Partition] = Counter()
-        self.found = Comparison(baseline.digests)
+        column = self._column if source.mirroring.cuts_freely else None
+        self._sieve = column and Sieve(lake, source.table.name, column, self._basis, baseline.digests)
+        self.found = Comparison(baseline.digests, self._sieve)
 
     def differing_rows(self) -> Generator[pa.RecordBatch, None, None]:
         """`found` is complete once this ends."""
@@ -135,11 +147,11 @@ class _Comparer:
             sums = [(place, 0, *each) for place, each in enumerate(self._scan.probe([cell for cell, _ in cells]))]
             differing = self._differing(pieces, self._summed(known, cells, sums))
             self._keep([piece for piece in pieces if piece.range not in differing])
-            pieces = [piece.forgotten() for piece in pieces if piece.range in differing]
+            pieces = [piece for piece in pieces if piece.range in differing]
         if not pieces:
             return 0
         cells = self._cells(pieces)
-        tally = Tally([cell for cell, _ in cells], self._column)
+        tally = Tally([cell for cell, _ in cells], self._column, (self._sieve and self._sieve.shift) or 0)
         # The next batch is read in another thread while this one is hashed and written.
         stream = interleaved([self._scan.read([piece.range for piece in pieces])])
         with closing(stream) as batches, self._spool() as spool:
@@ -150,18 +162,27 @@ class _Comparer:
                         writer.write_batch(batch)
             else:
                 yield from rows
-            found = self._summed(pieces, cells, tally.buckets())
+            found = self._summed(pieces, cells, tally.wide_buckets())
             differing = self._differing(pieces, found)
-            if may_be_unchanged and differing:
+            read = [piece for piece in pieces if piece.range in differing]
+            whole = [piece.range for piece in read]
+            if self._sieve:
+                self._sieve.note([cell for cell, _ in cells], tally.buckets())
+            if may_be_unchanged and read:
+                whole, wanted = (
+                    self._sieve.sift(read) if self._sieve else (whole, RangeFinder(whole, self._column).within)
+                )
                 spool.seek(0)
-                yield from map(RangeFinder(list(differing), self._column).within, pa.ipc.open_stream(spool))
+                yield from map(wanted, pa.ipc.open_stream(spool))
         self._keep([piece for piece in pieces if piece.range not in differing])
+        self.found.whole += whole
         size = arithmetic.piece_size(sum(piece.rows for piece, _ in found.values()))
-        for piece, buckets in (found[each.range] for each in pieces if each.range in differing):
+        for piece, buckets in (found[each.range] for each in read):
             self.found.read.append(piece.range)
             may_cut = self._mirroring.cuts_freely
             self._compared += arithmetic.divided(piece, buckets, tally.finder.bound, size) if may_cut else [piece]
-        return sum(self._cost(piece.forgotten()) for piece, _ in found.values() if not may_be_unchanged) - estimate
+        is_extra = self._scan.probe or not may_be_unchanged
+        return sum(self._cost(piece.forgotten()) for piece, _ in found.values() if is_extra) - estimate
 
     @staticmethod
     def _spool() -> "SpooledTemporaryFile[bytes]":
@@ -177,11 +198,14 @@ class _Comparer:
         return [(cell, piece) for piece, cells in zip(pieces, parts, strict=True) for cell in cells]
 
     def _summed(
-        self, pieces: Sequence[Piece], cells: Sequence[tuple[Partition, Piece]], sums: Iterable[tuple[int, ...]]
-    ) -> dict[Partition, tuple[Piece, list[tuple[int, int, int]]]]:
+        self,
+        pieces: Sequence[Piece],
+        cells: Sequence[tuple[Partition, Piece]],
+        sums: Iterable[tuple[int, Bound, int, int]],
+    ) -> dict[Partition, tuple[Piece, list[tuple[Bound, int, int]]]]:
         """Each piece as the source has it now, with its buckets in order. The cells' counts are noted."""
         counts: Counter[Partition] = Counter({cell: 0 for cell, _ in cells})
-        buckets: dict[Partition, dict[int, tuple[int, int]]] = defaultdict(dict)
+        buckets: dict[Partition, dict[Bound, tuple[int, int]]] = defaultdict(dict)
         for place, start, rows, digest in sums:
             cell, piece = cells[place]
             counts[cell] += rows
@@ -206,7 +230,9 @@ class _Comparer:
 
     def _conclude(self, waiting: list[Piece], outside: Sequence[Piece]) -> None:
         found, pieces = self.found, [*self._compared, *waiting, *outside]
-        found.digests, found.waiting = Digests(arithmetic.in_order(pieces), self._basis, self._pace), waiting
+        shift = self._sieve.shift if self._sieve else None
+        found.digests = Digests(arithmetic.in_order(pieces), self._basis, self._pace, shift)
+        found.waiting = waiting
         read, left, cells = RangeIndex(found.read), RangeIndex([p.range for p in waiting]), RangeIndex([*self._counts])
         found.touched = [partition for partition in self._baseline.settled if read.overlapping(partition)]
         found.counts = {

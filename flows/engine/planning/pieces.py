@@ -54,7 +54,7 @@ def in_few_spans(pieces: Sequence[Piece], chosen: set[Partition]) -> set[Partiti
 
 
 def divided(
-    piece: Piece, buckets: Sequence[tuple[int, int, int]], bound: Callable[[int], Bound], size: int
+    piece: Piece, buckets: Sequence[tuple[Bound, int, int]], bound: Callable[[Bound], Bound], size: int
 ) -> list[Piece]:
     """A piece that has grown, as several. `buckets` are its starts, rows and digests, in order."""
     if piece.rows <= 2 * size or not piece.range.is_range:

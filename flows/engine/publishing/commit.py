@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from blocks.errors import LakewardError
 from blocks.warehouse import Commit, Definition, Load, Staged, StoredTable, Table, TableState
-from blocks.warehouse.commits import Files, Kind
+from blocks.warehouse.commits import Files, KeyRange, Kind
 from blocks.warehouse.evolution import altered, evolved
 from blocks.warehouse.partitions import remainder
 from blocks.warehouse.state import piece_of
@@ -41,7 +41,7 @@ class Draft:
     afresh: bool = False
     restarts: bool = False
     resumes: bool = False
-    key_range: tuple[int, int] | None = None
+    key_range: KeyRange | None = None
     checks_keys: bool = False
     kind: Kind = "load"
 

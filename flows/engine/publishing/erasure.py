@@ -21,13 +21,14 @@ class Erasure:
 
 
 def erase_traces(store: Store, name: str, erasure: Erasure, *, before: int | None = None) -> None:
-    """Erase what the warehouse keeps beside the table: ledger rows, check results that may quote rows, free space."""
+    """Erase what is kept beside the table: ledger rows, free space, and digests and check results that quote rows."""
     from flows.engine.checks.history import CHECK_RESULTS
 
     warehouse = store.warehouse
     table, lowered = (literal(text, warehouse.dialect) for text in (name, name.lower()))
     warehouse.delete(CHECK_RESULTS.name, f"target = {table} OR STRPOS(LOWER(sql), {lowered}) > 0")
     erase_records(store.lake, name)
+    store.lake.delete([layout.digests_name(name), layout.buckets_name(name)])
     store.ledger.erase(name, before=before)
     if kept := warehouse.wipe_free_space():
         erasure.out_of_reach.append(kept)

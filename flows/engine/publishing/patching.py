@@ -56,15 +56,15 @@ class Patching:
         due = (each for each in self._job.partitions if each not in idle or self._found.counts.get(each.id))
         if not (partitions := [*due, *touched]):
             return None
-        rows = self._patches.whole_partitions(staged.rows, partitions, self._found.read)
+        rows = self._patches.whole_partitions(staged.rows, partitions, self._found.extent)
         return changed(staged, partitions=partitions, rows=rows)
 
     def key_faults(self) -> dict[str, str]:
         if not self._draft.files or (self._mirroring.is_key_enforced and not self._found.has_null_keys):
             return {}
-        rows = self._staged.rows
-        if self._table.rows_move and self._found.unchanged:
-            rows = self._patches.with_twins(rows, self._found.unchanged, self._draft.key_range)
+        rows, found = self._staged.rows, self._found
+        if self._table.rows_move and (found.unchanged or found.whole != found.read):
+            rows = self._patches.with_twins(rows, found.unchanged, found.extent, self._draft.key_range)
         return key_faults(self._run.warehouse, changed(self._staged, rows=rows))
 
     def commit(self, state: TableState, commit: Commit) -> Commit | None:
@@ -93,11 +93,12 @@ class Patching:
 
     def _scope(self, passed: Sequence[Partition]) -> Scope:
         read_at = self._job.started_at if self._is_overtaken else None
-        return Scope(self._found.read, passed, self._keeping, self._draft.key_range, read_at)
+        return Scope(self._found.extent, passed, self._keeping, self._draft.key_range, read_at)
 
     def _narrowed(self, before: int, scope: Scope) -> Scope:
         """Recent integer keys lie close together, but scattered ones or UUIDs would have the whole table read."""
-        is_near = scope.key_range and scope.key_range[1] - scope.key_range[0] < before / 10
+        least, greatest = scope.key_range or (None, None)
+        is_near = isinstance(least, int) and isinstance(greatest, int) and greatest - least < before / 10
         if not self._table.rows_move or before < LARGE_TABLE_ROWS or is_near:
             return scope
         found = self._run.warehouse.query(self._patches.any_moved(self._staged.rows, scope)).rows
@@ -151,7 +152,8 @@ class Patching:
         ]
         if self._mirroring.cuts_freely:
             pieces = arithmetic.united(pieces, arithmetic.piece_size(head.row_count))
-        write_digests(run.store, head, changed(found.digests, pieces=pieces))
+        shift = found.sieve.keep(pieces) if found.sieve and found.read else found.digests.bucket_shift
+        write_digests(run.store, head, changed(found.digests, pieces=pieces, bucket_shift=shift))
         since = min((piece.compared_at for piece in pieces if piece.rows), default=self._job.started_at)
         whole, now = Partition.whole().id, run.store.now()
         run.store.ledger.record([Load(name, whole, None, "compared", None, since, now, run.id, "", "", None)])

@@ -68,6 +68,8 @@ class Publication:
         jobs = {self._jobs[id] for id in ready}
         files = {name: sum for job in jobs for name, sum in job.rows.written.files.items()}
         ends = [end for job in jobs for end in job.rows.written.key_ends]
+        if ends and isinstance(ends[0], str) and not warehouse.sorts_by_code_point(table.name):
+            ends = []
         sql = warehouse.sql(table)
         if work.afresh:
             # The old rows are about to go, and may have other columns, so checks see the table as empty.

@@ -36,11 +36,18 @@ class Piece:
 
 @dataclass(frozen=True)
 class Digests:
-    """`basis` stands for all that decides a digest besides the rows. `rows_a_second` is how fast they compare."""
+    """A table's pieces.
+
+    Attributes:
+        basis: Stands for all that decides a digest besides the rows.
+        rows_a_second: How fast the rows compare.
+        bucket_shift: The width of the table's buckets, if any are kept.
+    """
 
     pieces: list[Piece]
     basis: str = ""
     rows_a_second: float | None = None
+    bucket_shift: int | None = None
 
 
 class _File(msgspec.Struct):
@@ -49,11 +56,12 @@ class _File(msgspec.Struct):
     basis: str
     rows_a_second: float | None
     pieces: list[tuple[str, int, int | None, datetime]]
+    bucket_shift: int | None = None
 
 
 def write_digests(store: Store, head: Commit, digests: Digests) -> None:
     pieces = [(piece.range.id, piece.rows, piece.digest, piece.compared_at) for piece in digests.pieces]
-    file = _File(_mark(head), _column(head.table), digests.basis, digests.rows_a_second, pieces)
+    file = _File(_mark(head), _column(head.table), digests.basis, digests.rows_a_second, pieces, digests.bucket_shift)
     store.lake.write(layout.digests_name(head.table.name), msgspec.json.encode(file))
 
 
@@ -65,7 +73,8 @@ def read_digests(store: Store, table: Table, state: TableState) -> Digests:
         file = msgspec.json.decode(store.lake.read(layout.digests_name(table.name)), type=_File)
         if file.column == _column(table):
             pieces = [Piece(Partition.of_range(id), *rest) for id, *rest in file.pieces]  # type: ignore[arg-type]
-            return Digests(pieces, file.basis if _still_holds(store, file.commit, head) else "", file.rows_a_second)
+            basis = file.basis if _still_holds(store, file.commit, head) else ""
+            return Digests(pieces, basis, file.rows_a_second, file.bucket_shift)
     return Digests(_days(store, table, state) if head.stored and _column(head.table) == _column(table) else [])
 
 
@@ -76,7 +85,7 @@ def _mark(commit: Commit) -> tuple[int, str, int]:
 def _column(table: Table) -> str:
     name = table.partitioning.column or (table.mirror and table.mirror.column)
     kind = table.schema.field(name).type if name else ""
-    return f"{name} {kind if table.partitioning.column else 'number'}"
+    return f"{name} {kind if table.partitioning.column or kind == pa.string() else 'number'}"
 
 
 def _still_holds(store: Store, mark: tuple[int, str, int], head: Commit) -> bool:

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from blocks.errors import LakewardError
 from blocks.warehouse import Partition, Table
+from blocks.warehouse.buckets import ordinals
 from blocks.warehouse.partitions import UNDATED, Bound
 
 _NOWHERE = pa.scalar(None, pa.int32())
@@ -43,7 +44,7 @@ class Labeller:
 
 
 class RangeFinder:
-    """Gives each row the position in `ranges` of the one that holds its value of a time or an integer, or NULL."""
+    """Gives each row the position in `ranges` of the one that holds its value of a column, or NULL."""
 
     def __init__(self, ranges: Sequence[Partition], column: pa.Field | None) -> None:
         self._ranges, self._is_whole = ranges, Partition.whole() in ranges
@@ -53,14 +54,15 @@ class RangeFinder:
         starting_at = {each.start: i for i, each in enumerate(ranges) if each.is_range}
         edges = sorted({edge for each in ranges for edge in (each.start, each.end)} - {None})
         # The edges cut the values into stretches, each owned by the range that starts there, or by none.
-        self._kind = self._column.type if pa.types.is_temporal(self._column.type) else pa.int64()
-        self._edges = _as_numbers(pa.array(edges, self._kind))
+        kind = self._column.type
+        self._kind = kind if pa.types.is_temporal(kind) or pa.types.is_string(kind) else pa.int64()
+        self._edges = ordinals(pa.array(edges, self._kind))
         self._owners = pa.array([starting_at.get(edge) for edge in (None, *edges)], pa.int32())
         undated = [i for i, each in enumerate(ranges) if each.id == UNDATED]
         self._undated = pa.scalar(undated[0], pa.int32()) if undated else _NOWHERE
 
     def __call__(self, batch: pa.RecordBatch) -> pa.Int32Array:
-        return self.places(self.numbers(batch))
+        return self.places(self.ordinals(batch))
 
     def within(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """The rows that one of the ranges holds."""
@@ -71,28 +73,22 @@ class RangeFinder:
         """The ranges that hold some of the rows."""
         return {self._ranges[place] for place in self(batch).unique().drop_null().to_pylist()}
 
-    def numbers(self, batch: pa.RecordBatch) -> pa.Int64Array:
-        """The column's values as integers in the same order."""
-        return _as_numbers(batch.column(self._column.name)) if self._column else pa.repeat(0, len(batch))
+    def ordinals(self, batch: pa.RecordBatch) -> pa.Array:
+        return ordinals(batch.column(self._column.name)) if self._column else pa.repeat(0, len(batch))
 
-    def bound(self, number: int) -> Bound:
-        """The value that one of those stands for."""
-        return pa.scalar(number, self._kind).as_py()
+    def bound(self, ordinal: int | str) -> Bound:
+        """The value that an ordinal stands for."""
+        return pa.scalar(ordinal, self._kind).as_py()
 
-    def places(self, numbers: pa.Int64Array) -> pa.Int32Array:
+    def starts(self) -> pa.Array:
+        """The ordinal at which each range starts, or NULL."""
+        return ordinals(pa.array([each.start for each in self._ranges], self._kind))
+
+    def places(self, ordinals: pa.Array) -> pa.Int32Array:
         if self._is_whole:
-            return pa.repeat(pa.scalar(0, pa.int32()), len(numbers))
-        places = self._owners.take(pc.search_sorted(self._edges, numbers, side="right"))
-        return pc.if_else(numbers.is_null(), self._undated, places) if numbers.null_count else places
-
-
-def _as_numbers(values: pa.Array) -> pa.Int64Array:
-    if pa.types.is_decimal(values.type):
-        # An unsigned key can pass 63 bits. All such values then lie at the last edge or beyond it.
-        least, most = (pa.scalar(end, pa.decimal128(38, 0)) for end in (-(2**63), 2**63 - 1))
-        values = pc.max_element_wise(values.cast(least.type), least, skip_nulls=False)
-        values = pc.min_element_wise(values, most, skip_nulls=False)
-    return (values.view(pa.int32()) if pa.types.is_date(values.type) else values).cast(pa.int64())
+            return pa.repeat(pa.scalar(0, pa.int32()), len(ordinals))
+        places = self._owners.take(pc.search_sorted(self._edges, ordinals, side="right"))
+        return pc.if_else(ordinals.is_null(), self._undated, places) if ordinals.null_count else places
 
 
 def _as_one(columns: Sequence[pa.Array]) -> pa.Array:

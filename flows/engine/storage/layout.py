@@ -7,6 +7,7 @@ tables/TABLE/RUN/N-partK.parquet         typed rows
 _commits/TABLE/NUMBER-TIME.json          a commit's record
 _commits/TABLE/NUMBER-TIME.checkpoint.json    the same commit, with a snapshot that stands for all before it
 _digests/TABLE.json                      what a mirror's source held when it was last compared
+_digests/TABLE.parquet                   the same, in finer detail
 _open/TABLE/RUN                          the run has landings that the ledger does not know yet
 _exports/TABLE.json                      the exported files, and the rows that each was made from
 _runs/FLOW/JOB.json                      how each job's latest run ended
@@ -67,6 +68,10 @@ def export_index_name(table_name: str) -> str:
 
 def digests_name(table_name: str) -> str:
     return f"{folder(DIGESTS, table_name)}.json"
+
+
+def buckets_name(table_name: str) -> str:
+    return f"{folder(DIGESTS, table_name)}.parquet"
 
 
 def time_in(name: str) -> datetime | None:

@@ -17,6 +17,7 @@ from blocks.lake import Lake
 from blocks.lake.checksums import file_checksum
 from blocks.warehouse import INSTANT, JSON, Partition, Table
 from blocks.warehouse.commits import Files
+from blocks.warehouse.partitions import Bound
 from blocks.warehouse.tables import AS_OF, PARTITION
 from flows.engine.storage.labels import Labeller
 
@@ -31,12 +32,12 @@ PART_BYTES = 512 * 2**20
 class Written:
     """Row counts by partition id, and the files that hold the rows once their `Parts` is closed.
 
-    `key_ends` are the least and greatest value of the key's first column, if that is an integer.
+    `key_ends` are the least and greatest value of the key's first column, if that is an integer or text.
     """
 
     counts: Counter[str]
     files: Files
-    key_ends: tuple[int, ...] = ()
+    key_ends: tuple[Bound, ...] = ()
 
 
 class Parts:
@@ -46,11 +47,8 @@ class Parts:
         self._lake, self._name_part = lake, name_part
         placed_by = (*table.partition_by, table.date_column, table.partitioning.column) if table else ()
         self._skipped_by = list(filter(None, placed_by))
-        self._key = (
-            next((k for k in table.key[:1] if pa.types.is_integer(table.schema.field(k).type)), None)
-            if table and table.rows_move
-            else None
-        )
+        first = table.schema.field(table.key[0]) if table and table.rows_move else None
+        self._key = first.name if first and (pa.types.is_integer(first.type) or first.type == pa.string()) else None
         self._files: Files = {}
         self._group: list[pa.RecordBatch] = []
         self._group_rows = self._group_bytes = self._part_bytes = 0
@@ -62,7 +60,7 @@ class Parts:
     def add(self, batches: Iterable[pa.RecordBatch]) -> Written:
         """Add rows. Those that `labelled` made are counted by partition."""
         counts: Counter[str] = Counter()
-        ends: list[int] = []
+        ends: list[Bound] = []
         for batch in batches:
             if self._key:
                 ends += (end for end in pc.min_max(batch.column(self._key)).as_py().values() if end is not None)

@@ -29,7 +29,7 @@ def forget_table(store: Store, name: str, *, for_real: bool) -> Erasure:
         erasure.out_of_reach.append("files that an earlier release exported, as no run has listed them since.")
     if for_real:
         # The ledger goes last, so that the table can still be named if this has to be run again.
-        for group in (exports, [layout.export_index_name(name), layout.digests_name(name)], records, files):
+        for group in (exports, [layout.export_index_name(name)], records, files):
             lake.delete(group)
         for table in tables:
             warehouse.drop(table)

@@ -1,0 +1,109 @@
+"""Keep back the rows that are read with a changed one, but lie in a bucket that has not changed."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from blocks.lake import Lake
+from blocks.warehouse import Partition
+from blocks.warehouse.buckets import bucket_of
+from flows.engine.planning.pieces import DIGESTS, in_few_spans
+from flows.engine.storage.buckets import Buckets, read_buckets, write_buckets
+from flows.engine.storage.digests import Digests, Piece
+from flows.engine.storage.labels import RangeFinder
+
+# A smaller table is compared with its copy about as quickly as its buckets are read.
+FEWEST_ROWS = 100_000
+# Well below a tally's limit, so that the table can grow between two runs and keep the width of its buckets.
+MAX_KEPT_BUCKETS = 200_000
+BUCKET_ROWS = 16
+
+
+class Sieve:
+    """The buckets of one comparison. A row is let through if its bucket differs, or its piece is taken whole.
+
+    The warehouse learns which buckets differ from the rows that come. So a bucket comes with all its rows or none,
+    and a piece in which a bucket has lost every row is taken whole.
+    """
+
+    def __init__(self, lake: Lake, table_name: str, column: pa.Field, basis: str, digests: Digests) -> None:
+        self._lake, self._table_name, self._column, self._basis = lake, table_name, column, basis
+        self.shift = digests.bucket_shift if digests.basis == basis else None
+        self._tallied: list[Partition] = []
+        self._fresh: list[Buckets | None] = []
+
+    @cached_property
+    def _stored(self) -> Buckets | None:
+        return None if self.shift is None else read_buckets(self._lake, self._table_name, self._basis)
+
+    def note(self, cells: Sequence[Partition], buckets: Buckets | None) -> None:
+        """Take the buckets of the ranges that have just been read."""
+        self._tallied += cells
+        self._fresh.append(self._apart(buckets, cells) if buckets else None)
+
+    def sift(self, pieces: Sequence[Piece]) -> tuple[list[Partition], Callable[[pa.RecordBatch], pa.RecordBatch]]:
+        """For pieces that were noted last: those that are taken whole, and the filter for the rows of all of them."""
+        ranges, fresh = [piece.range for piece in pieces], self._fresh[-1]
+        finder = RangeFinder(ranges, self._column)
+        if not (fresh and fresh.shift == self.shift and self._stored and self._stored.shift == self.shift):
+            return ranges, finder.within
+        shift, old, new = fresh.shift, _placed(self._stored, finder).sums, _placed(fresh, finder).sums
+        taken_away = old.set_column(2, "rows", pa.repeat(0, len(old))).set_column(3, "digest", pc.negate(old["digest"]))
+        changes = Buckets(pa.concat_tables([new, taken_away]), shift).summed().sums
+        emptied = changes["place"].filter(pc.equal(changes["rows"], 0)).unique().to_pylist()
+        sound = _adding_up(old, pieces) - {*emptied}
+        whole = in_few_spans(pieces, {each for place, each in enumerate(ranges) if place not in sound})
+        # A piece's first and last bucket may reach into its neighbours, where they can differ.
+        ends = new.group_by("place", use_threads=False).aggregate([("start", "min"), ("start", "max")])
+        differing = changes["start"].filter(pc.not_equal(changes["digest"], 0))
+        starts = pa.chunked_array(
+            [*differing.chunks, *ends["start_min"].chunks, *ends["start_max"].chunks], differing.type
+        )
+        wanted, is_whole = bucket_of(starts.combine_chunks(), shift), pa.array([each in whole for each in ranges])
+
+        def sifted(batch: pa.RecordBatch) -> pa.RecordBatch:
+            values = finder.ordinals(batch)
+            is_wanted = pc.is_in(bucket_of(values, shift), wanted)
+            return batch.filter(pc.or_(is_whole.take(finder.places(values)), is_wanted))
+
+        return [each for each in ranges if each in whole], sifted
+
+    def keep(self, pieces: Sequence[Piece]) -> int | None:
+        """Write the buckets as they are now, for a table with these pieces. Return their shift, if it has any."""
+        rows, fresh = sum(piece.rows for piece in pieces), list(filter(None, self._fresh))
+        if rows < FEWEST_ROWS or not fresh:
+            return self.shift
+        known = fresh
+        if stored := self._stored:
+            is_unread = RangeFinder(self._tallied, self._column).places(stored.sums["start"].combine_chunks()).is_null()
+            known = [*fresh, Buckets(stored.sums.filter(is_unread), stored.shift)]
+        ranges = [piece.range for piece in pieces]
+        together = Buckets(pa.concat_tables(each.sums for each in known), max(each.shift for each in known))
+        summed = _placed(together, RangeFinder(ranges, self._column)).summed(min(rows // BUCKET_ROWS, MAX_KEPT_BUCKETS))
+        write_buckets(self._lake, self._table_name, self._basis, self._apart(summed, ranges))
+        return summed.shift
+
+    def _apart(self, buckets: Buckets, ranges: Sequence[Partition]) -> Buckets:
+        """Each bucket's share of a range starts within that range, so that it is found there without its place."""
+        sums = buckets.sums.drop_null()
+        lows = RangeFinder(ranges, self._column).starts().take(sums["place"])
+        return Buckets(sums.set_column(1, "start", pc.max_element_wise(sums["start"], lows)), buckets.shift)
+
+
+def _placed(buckets: Buckets, finder: RangeFinder) -> Buckets:
+    """The buckets that lie in the finder's ranges, with their places among those."""
+    places = finder.places(buckets.sums["start"].combine_chunks())
+    return Buckets(buckets.sums.set_column(0, "place", places).drop_null(), buckets.shift)
+
+
+def _adding_up(sums: pa.Table, pieces: Sequence[Piece]) -> set[int]:
+    """The places of the pieces whose buckets are those of the rows that the table has."""
+    totals = sums.group_by("place", use_threads=False).aggregate([("rows", "sum"), ("digest", "sum")]).to_pylist()
+    return {
+        total["place"]
+        for total in totals
+        for piece in [pieces[total["place"]]]
+        if (total["rows_sum"], total["digest_sum"] % DIGESTS) == (piece.rows, piece.digest)
+    }
