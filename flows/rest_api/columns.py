@@ -77,10 +77,6 @@ class Columns:
     def names_seen(self) -> list[str]:
         return list(map(plain_name, self._seen))
 
-    def kinds(self) -> dict[Path, Any]:
-        """The type that each field's values call for. The schema changes only when this does."""
-        return {path: self._type(path, self._stored.get(path)) for path in self._seen}
-
     def schema(self) -> pa.Schema:
         stored = dict(self._stored)
         for path in self._seen:
@@ -127,14 +123,15 @@ class Batches:
         self._columns = [(field.name, field.type, _path_of(field)) for field in schema]
         self._paths = {path for *_, path in self._columns}
 
-    def of(self, fields: Fields, count: int, own: Mapping[str, Any]) -> pa.RecordBatch:
-        """`own` has the one value of each of Lakeward's columns."""
+    def of(self, fields: Fields, own: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
+        """`own` has each row's values for Lakeward's columns."""
+        count = len(own)
         if any(path not in self._paths and values.count(None) < count for path, values in fields.items()):
             raise _too_many_columns(())
         arrays = []
         for name, kind, path in self._columns:
-            if name in own:
-                arrays.append(pa.array([own[name]] * count, kind))
+            if own and name in own[0]:
+                arrays.append(pa.array([values[name] for values in own], kind))
             else:
                 arrays.append(_converted(name, fields[path], kind) if path in fields else pa.nulls(count, kind))
         return pa.RecordBatch.from_arrays(arrays, schema=self._schema)

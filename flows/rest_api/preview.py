@@ -45,7 +45,7 @@ async def _show(run: Run, api: Api, name: str, scope: Scope, client: RestClient)
         rows = table.shape.rows(records_in(api.resources[name], document) or [], values)
         table.columns.add(fields := table.fields(rows))
         schema = table.columns.schema()
-        samples.append(batch := Batches(schema).of(fields, len(rows), values | {SINCE: WHOLE_READ}))
+        samples.append(batch := Batches(schema).of(fields, [values | {SINCE: WHOLE_READ}] * len(rows)))
         if not rows:
             run.report.note(f"{table.name} has no rows in the first page.")
             continue

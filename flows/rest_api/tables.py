@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -14,7 +14,7 @@ from flows.engine.run import Run
 from flows.engine.source import Parsed, Source
 from flows.rest_api.api_file import suggestion
 from flows.rest_api.column_types import decode
-from flows.rest_api.columns import Batches, Columns, Fields, Path, flattened, plain_name, widened_to_text
+from flows.rest_api.columns import Batches, Columns, Fields, flattened, plain_name, widened_to_text
 from flows.rest_api.pages import records_in
 from flows.rest_api.placeholders import DAY, column_of
 from flows.rest_api.shaping import Shape, distinct
@@ -24,6 +24,14 @@ SINCE = "_since"
 BATCH_RECORDS = 5_000
 # The memory for rows that are made during the fetch. Past it, replies are read from the lake again.
 EARLY_BYTES = 96 * 2**20
+# The rows of small requests are converted together, once their replies have this many bytes.
+WAITING_BYTES = 2**19
+
+
+class _Request(NamedTuple):
+    partition_id: str
+    values: Mapping[str, Any]
+    rows: list[dict[str, Any]]
 
 
 class ShapedTable:
@@ -37,8 +45,8 @@ class ShapedTable:
         self.columns = Columns(self._own, stored, shape.declared, shape.required, run.warehouse.column_names)
         self._surveyed: set[str] = set()
         self._early: dict[str, pa.RecordBatch] = {}
-        self._early_kinds: dict[Path, pa.DataType] | None = None
-        self._early_bytes, self._early_batches = 0, Batches(stored)
+        self._waiting: list[_Request] = []
+        self._early_bytes = self._waiting_bytes = 0
 
     def source(self, **fields: Any) -> Source:
         table = self._table()
@@ -67,7 +75,11 @@ class ShapedTable:
                 waiting.clear()
         if size <= SMALL_LANDING_BYTES and self._early_bytes < EARLY_BYTES:
             with suppress(LakewardError):
-                self._convert_early(partition.id, waiting, values)
+                rows = [row for some in self._rows(waiting, values) for row in some]
+                self._waiting.append(_Request(partition.id, values, rows))
+                self._waiting_bytes += size
+            if self._waiting_bytes >= WAITING_BYTES:
+                self._convert_waiting()
         else:
             self._survey(waiting, values)
         self._surveyed.add(partition.id)
@@ -78,18 +90,32 @@ class ShapedTable:
             for document in replies:
                 self.columns.add(self.fields(self.shape.rows(records_in(self.shape.resource, document) or [], values)))
 
-    def _convert_early(self, partition_id: str, replies: Sequence[Any], values: Mapping[str, Any]) -> None:
-        if rows := [row for some in self._rows(replies, values) for row in some]:
-            self.columns.add(fields := self.fields(rows))
-            if (kinds := self.columns.kinds()) != self._early_kinds:
-                self._early_kinds, self._early_batches = kinds, Batches(self.columns.schema())
-            self._early[partition_id] = batch = self._early_batches.of(fields, len(rows), values)
-            self._early_bytes += batch.get_total_buffer_size() + 1_000 * batch.num_columns
+    def _convert_waiting(self) -> None:
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        try:
+            self._convert(waiting)
+        except LakewardError:
+            # Only the request that is at fault may go without its say in the columns.
+            for request in waiting:
+                with suppress(LakewardError):
+                    self._convert([request])
+
+    def _convert(self, requests: Sequence[_Request]) -> None:
+        if not (rows := [row for request in requests for row in request.rows]):
+            return
+        self.columns.add(fields := self.fields(rows))
+        batch = Batches(self.columns.schema()).of(
+            fields, [request.values for request in requests for _ in request.rows]
+        )
+        self._early_bytes += batch.get_total_buffer_size() + 300 * batch.num_columns * len(requests)
+        for partition_id, _, own in requests:
+            self._early[partition_id], batch = batch.slice(0, len(own)), batch.slice(len(own))
 
     def fields(self, rows: Sequence[dict[str, Any]]) -> Fields:
         return dict(flattened(rows, self.columns.declared))
 
     def _fitted(self, landings: Sequence[Landed], fields: dict[str, Any]) -> Source:
+        self._convert_waiting()
         for landed in landings:
             if landed.partitions[0].id not in self._surveyed:
                 self._survey(documents(landed), self._values(landed))
@@ -123,14 +149,14 @@ class ShapedTable:
 
             def converted() -> Iterator[pa.RecordBatch]:
                 early = self._early.pop(landed.partitions[0].id, None)
-                if early is not None and early.schema.equals(table.schema, check_metadata=True):
+                if early and early.schema.equals(table.schema, check_metadata=True):
                     self.refuse_missing_key()
                     yield early
                     return
                 for rows in self._rows(documents(landed), values):
                     fields = self.fields(rows)
                     self.refuse_missing_key()
-                    yield batches.of(fields, len(rows), values)
+                    yield batches.of(fields, [values] * len(rows))
 
             is_listed = landed.params.get("is_listed", True)
             if not is_listed and self.shape.is_own:

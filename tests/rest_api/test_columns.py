@@ -51,7 +51,7 @@ def test_no_digit_is_lost(runs):
 def table_of(records, **declared):
     columns = Columns({}, pa.schema([]), declared, [], lambda names: list(names))
     columns.add(fields := dict(flattened(decode(records), columns.declared)))
-    return Batches(columns.schema()).of(fields, len(decode(records)), {})
+    return Batches(columns.schema()).of(fields, [{}] * len(decode(records)))
 
 
 def test_types_and_names():
