@@ -154,16 +154,18 @@ def test_a_large_table_is_searched_whole_only_if_a_key_has_moved(sqlite, load, s
 @pytest.mark.parametrize(
     "table, column", [("by_id", "id"), ("by_uuid", "ref"), ("keyless", "name"), ("by_time", "at"), ("by_day", "day")]
 )
-def test_scattered_changes_scan_only_constant_ranges(sqlite, load, sql, emulated, monkeypatch, table, column):
+def test_a_change_scans_only_constant_ranges_and_scattered_ones_arrive(sqlite, load, sql, emulated, monkeypatch, table, column):
     tables = Tables(sqlite, [table])
     monkeypatch.setenv("LAKEWARD_DATABASE_TABLES", tables.settings)
     load(sqlite)
-    tables.scatter()
+    tables.each("UPDATE TABLE SET note = 'new' WHERE id = 50")
     emulated.tap.metered()
     load(sqlite)
     layout = emulated.warehouse().dataset.table(table)
     assert column == (layout.time_partitioning.field if layout.time_partitioning else layout.clustering_fields[0])
     assert unbounded_scans(emulated.tap.queries, table, [column, layout.clustering_fields[0]]) == []
+    tables.scatter()
+    load(sqlite)
     tables.assert_copied(sql)
 
 

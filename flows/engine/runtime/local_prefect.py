@@ -5,14 +5,17 @@ import logging
 import os
 import warnings
 
+from flows.engine.runtime.lazy_routes import import_prefect
+
 
 def tune() -> None:
-    """Call before Prefect is imported."""
+    """Call before Prefect is imported. It imports it."""
     # Registering Block types imports every installed Prefect collection; saving a Block registers its own type.
     os.environ.setdefault("PREFECT_API_BLOCKS_REGISTER_ON_START", "false")
     os.environ.setdefault("PREFECT_MEMOIZE_BLOCK_AUTO_REGISTRATION", "false")
     # `migrate` migrates instead.
     os.environ["PREFECT_API_DATABASE_MIGRATE_ON_START"] = "false"
+    import_prefect()
 
 
 def collect_less() -> None:
