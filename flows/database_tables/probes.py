@@ -18,7 +18,7 @@ from blocks.warehouse import Partition
 from flows.database_tables.range_columns import RangeColumn
 
 VERSION = Column("_lakeward_version", pa.int64(), pa.int64(), "int8")
-VERSION_SQL = "hashint8extended(xmin::text::int8, tableoid::int8)"
+VERSION_SQL = "hash_array_extended(ARRAY[xmin], tableoid::int8)"
 FEWEST_ROWS = 10_000
 
 # After a restore or a failover, the numbers of transactions are used again.
@@ -88,8 +88,9 @@ def probe(
         condition = column.within(list(ranges))
     where = f"WHERE {condition}" if condition else ""
     # The empty second branch hides the column's statistics. With them, the planner expects a group for each row,
-    # and does not share the scan among its workers.
-    rows = f"SELECT {place}::int4, {VERSION_SQL} FROM {table} {where} UNION ALL SELECT 0, 0 FROM {table} WHERE false"
+    # and does not share the scan among its workers. Nor does it if the branches' types differ.
+    nothing = f"SELECT 0::int4, 0::int8 FROM {table} WHERE false"
+    rows = f"SELECT {place}::int4, {VERSION_SQL} FROM {table} {where} UNION ALL {nothing}"
     sums = f"SELECT place, count(*), sum(version) FROM ({rows}) versions (place, version) GROUP BY 1"
     found = {place: (count, int(digest)) for place, count, digest in snapshot.query(sums).rows}
     places = {edge: place for place, edge in enumerate(edges, 1)}

@@ -386,3 +386,14 @@ def test_lost_digests_only_cost_a_read(sqlite, load, sql, data_dir):
         sqlite.run("UPDATE events SET note = note || '!' WHERE id = 1")
         assert load(sqlite, "events").changes == {"events": {"added": 0, "changed": 1, "removed": 0}}
     assert sql("SELECT note FROM events ORDER BY id") == [("old!!",), ("old",)]
+
+
+@pytest.mark.server
+def test_the_server_shares_a_probe_among_its_workers(postgres, load, monkeypatch):
+    postgres.run("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t SELECT generate_series(1, 400000)", "ANALYZE t")
+    load(postgres, "t")
+    asked, query = [], Snapshot.query
+    monkeypatch.setattr(Snapshot, "query", lambda snapshot, sql: asked.append(sql) or query(snapshot, sql))
+    load(postgres, "t")
+    (probe,) = (sql for sql in asked if "width_bucket" in sql)
+    assert "Parallel Seq Scan" in str(postgres.run(f"EXPLAIN {probe}"))

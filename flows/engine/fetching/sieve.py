@@ -81,7 +81,8 @@ class Sieve:
             known = [*fresh, Buckets(stored.sums.filter(is_unread), stored.shift)]
         ranges = [piece.range for piece in pieces]
         together = Buckets(pa.concat_tables(each.sums for each in known), max(each.shift for each in known))
-        summed = _placed(together, RangeFinder(ranges, self._column)).summed(min(rows // BUCKET_ROWS, MAX_KEPT_BUCKETS))
+        summed = _placed(together, RangeFinder(ranges, self._column)).summed()
+        summed = summed.widened(min(rows // BUCKET_ROWS, MAX_KEPT_BUCKETS))
         write_buckets(self._lake, self._table_name, self._basis, self._apart(summed, ranges))
         return summed.shift
 

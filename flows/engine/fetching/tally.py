@@ -33,8 +33,8 @@ class Tally:
         rows = pa.table({"place": places, "start": values, "rows": pa.repeat(1, len(batch)), "digest": hashes})
         if places.null_count:
             rows, batch = (each.filter(places.is_valid()) for each in (rows, batch))
-        self._sums.append(Buckets(rows, self._shift).summed().sums)
-        if sum(map(len, self._sums)) > 2 * (MAX_BUCKETS + self._ranges):
+        self._sums.append(Buckets(rows, self._shift).joined().sums)
+        if sum(map(len, self._sums)) > len(self._sums[0]) + MAX_BUCKETS:
             self.buckets()
         return batch
 
@@ -42,14 +42,12 @@ class Tally:
         """None if there were no rows."""
         if not self._sums:
             return None
-        buckets = Buckets(pa.concat_tables(self._sums), self._shift)
-        if len(self._sums) > 1 or len(buckets.sums) > MAX_BUCKETS:
-            buckets = buckets.summed(MAX_BUCKETS)
+        buckets = Buckets(pa.concat_tables(self._sums), self._shift).summed().widened(MAX_BUCKETS)
         self._sums, self._shift = [buckets.sums], buckets.shift
         return buckets
 
     def wide_buckets(self) -> list[tuple[int, Bound, int, int]]:
         """Each bucket's range by its place, its least value, its rows and its digest."""
         buckets = self.buckets()
-        columns = buckets.summed(MAX_WIDE_BUCKETS).sums.to_pydict().values() if buckets else ()
+        columns = buckets.widened(MAX_WIDE_BUCKETS).sums.to_pydict().values() if buckets else ()
         return [(place, start, rows, digest % DIGESTS) for place, start, rows, digest in zip(*columns, strict=True)]

@@ -26,18 +26,38 @@ class Buckets:
     sums: pa.Table
     shift: int
 
-    def summed(self, most: int | None = None) -> "Buckets":
-        """One row for each range and bucket. The buckets are widened until there are no more than `most`."""
-        sums = self.sums.set_column(1, "start", bucket_of(self.sums["start"], self.shift))
-        summed = sums.group_by(["place", "start"], use_threads=False).aggregate([("rows", "sum"), ("digest", "sum")])
-        sums = summed.select(["place", "start", "rows_sum", "digest_sum"]).rename_columns(sums.column_names)
-        if most is None or len(sums) <= most:
-            return Buckets(sums, self.shift)
+    def summed(self) -> "Buckets":
+        """One row for each range and bucket, in order."""
+        # Sorted and not grouped: Arrow's hashing takes five times the memory, and minutes for some round numbers.
+        rows = self.sums.combine_chunks().to_batches() or [pa.RecordBatch.from_pylist([], self.sums.schema)]
+        buckets = Buckets(pa.table(rows[0].sort_by([("start", "ascending"), ("place", "ascending")])), self.shift)
+        return buckets.joined()
+
+    def joined(self) -> "Buckets":
+        """One row for each run of rows of one range and bucket. Rows that come in order need no more than this."""
+        if not len(self.sums):
+            return self
+        places, starts = self.sums["place"].combine_chunks(), bucket_of(self.sums["start"].combine_chunks(), self.shift)
+        is_last = pc.or_kleene(*(pc.not_equal(each[:-1], each[1:]) for each in (places, starts)))
+        # Only the undated rows have no start, and they have a place of their own.
+        lasts = pc.indices_nonzero(pa.concat_arrays([is_last, pa.array([True])]))
+        columns = {"place": places.take(lasts), "start": starts.take(lasts)}
+        for name in ("rows", "digest"):
+            running = pc.cumulative_sum(self.sums[name].combine_chunks()).take(lasts)
+            columns[name] = pc.coalesce(pc.pairwise_diff(running), running)
+        return Buckets(pa.table(columns), self.shift)
+
+    def widened(self, most: int) -> "Buckets":
+        """For buckets that are summed: the narrowest of which there are no more than `most`, the ranges aside."""
+        if len(self.sums) <= most:
+            return self
+        starts = self.sums["start"].combine_chunks()
 
         def are_few(shift: int) -> bool:
-            return bool(pc.count_distinct(bucket_of(sums["start"], shift)).as_py() <= most)
+            buckets = bucket_of(starts, shift)
+            return bool(pc.not_equal(buckets[:-1], buckets[1:]).true_count < most)
 
-        return Buckets(sums, bisect_left(range(LARGEST_SHIFT), True, self.shift, key=are_few)).summed()
+        return Buckets(self.sums, bisect_left(range(LARGEST_SHIFT), True, self.shift, key=are_few)).joined()
 
 
 def write_buckets(lake: Lake, table_name: str, basis: str, buckets: Buckets) -> None:
