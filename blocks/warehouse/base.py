@@ -112,6 +112,9 @@ class Warehouse(ABC):
     def row_count(self, name: str) -> int | None:
         """A table's rows, at no cost. None if the name is not a plain table's."""
 
+    def row_counts(self, names: Sequence[str]) -> dict[str, int | None]:
+        return {name: self.row_count(name) for name in names}
+
     def count_by_partition(self, table: Table, partitions: Sequence[Partition]) -> dict[str, int]:
         """The rows in each partition by its id, with any that are in none of them under other ids."""
         sql = self.sql(table)

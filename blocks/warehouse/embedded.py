@@ -212,6 +212,18 @@ class EmbeddedWarehouse(Warehouse):
                 return None
             return int(self.query(f"SELECT COUNT(*) FROM main.{self.relation(name)}").rows[0][0])
 
+    def row_counts(self, names: Sequence[str]) -> dict[str, int | None]:
+        listed = (
+            "SELECT table_name FROM duckdb_tables() WHERE database_name = current_database() AND schema_name = 'main'"
+        )
+        with self.session():
+            present = {self.fold(table) for (table,) in self.query(listed).rows}
+            tables = [name for name in names if self.fold(name) in present]
+            counts = " UNION ALL ".join(
+                f"SELECT {n}, COUNT(*) FROM main.{self.relation(name)}" for n, name in enumerate(tables)
+            )
+            return dict.fromkeys(names) | {tables[n]: count for n, count in (self.query(counts).rows if tables else ())}
+
     def relation(self, name: str) -> str:
         return quote(name, self.dialect)
 

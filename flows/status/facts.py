@@ -59,7 +59,7 @@ def read_facts(store: Store, ignored: Sequence[str]) -> Facts:
 
     warehouse, now = store.warehouse, store.now()
     states = {name: store.ledger.state(name) for name in filter(is_wanted, store.ledger.names())}
-    rows = {name: warehouse.row_count(name) for name, state in states.items() if state.head or state.published}
+    rows = warehouse.row_counts([name for name, state in states.items() if state.head or state.published])
     records = read_records(store.lake)
     runs = {load.run_id for state in states.values() for load in state.problems.values()}
     runs |= {state.head.run_id for state in states.values() if state.head and state.head.definition.checks}

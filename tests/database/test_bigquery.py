@@ -154,7 +154,9 @@ def test_a_large_table_is_searched_whole_only_if_a_key_has_moved(sqlite, load, s
 @pytest.mark.parametrize(
     "table, column", [("by_id", "id"), ("by_uuid", "ref"), ("keyless", "name"), ("by_time", "at"), ("by_day", "day")]
 )
-def test_a_change_scans_only_constant_ranges_and_scattered_ones_arrive(sqlite, load, sql, emulated, monkeypatch, table, column):
+def test_a_change_scans_only_constant_ranges_and_scattered_ones_arrive(
+    sqlite, load, sql, emulated, monkeypatch, table, column
+):
     tables = Tables(sqlite, [table])
     monkeypatch.setenv("LAKEWARD_DATABASE_TABLES", tables.settings)
     load(sqlite)

@@ -31,8 +31,7 @@ class Sieve:
     def __init__(self, lake: Lake, table_name: str, column: pa.Field, basis: str, digests: Digests) -> None:
         self._lake, self._table_name, self._column, self._basis = lake, table_name, column, basis
         self.shift = digests.bucket_shift if digests.basis == basis else None
-        self._tallied: list[Partition] = []
-        self._fresh: list[Buckets | None] = []
+        self._noted: list[tuple[Sequence[Partition], Buckets | None]] = []
 
     @cached_property
     def _stored(self) -> Buckets | None:
@@ -40,16 +39,19 @@ class Sieve:
 
     def note(self, cells: Sequence[Partition], buckets: Buckets | None) -> None:
         """Take the buckets of the ranges that have just been read."""
-        self._tallied += cells
-        self._fresh.append(self._apart(buckets, cells) if buckets else None)
+        self._noted.append((cells, buckets))
 
     def sift(self, pieces: Sequence[Piece]) -> tuple[list[Partition], Callable[[pa.RecordBatch], pa.RecordBatch]]:
         """For pieces that were noted last: those that are taken whole, and the filter for the rows of all of them."""
-        ranges, fresh = [piece.range for piece in pieces], self._fresh[-1]
+        ranges, (cells, fresh) = [piece.range for piece in pieces], self._noted[-1]
         finder = RangeFinder(ranges, self._column)
         if not (fresh and fresh.shift == self.shift and self._stored and self._stored.shift == self.shift):
             return ranges, finder.within
-        shift, old, new = fresh.shift, _placed(self._stored, finder).sums, _placed(fresh, finder).sums
+        shift, old, new = (
+            fresh.shift,
+            _placed(self._stored, finder).sums,
+            _placed(self._apart(fresh, cells), finder).sums,
+        )
         taken_away = old.set_column(2, "rows", pa.repeat(0, len(old))).set_column(3, "digest", pc.negate(old["digest"]))
         changes = Buckets(pa.concat_tables([new, taken_away]), shift).summed().sums
         emptied = changes["place"].filter(pc.equal(changes["rows"], 0)).unique().to_pylist()
@@ -72,13 +74,13 @@ class Sieve:
 
     def keep(self, pieces: Sequence[Piece]) -> int | None:
         """Write the buckets as they are now, for a table with these pieces. Return their shift, if it has any."""
-        rows, fresh = sum(piece.rows for piece in pieces), list(filter(None, self._fresh))
-        if rows < FEWEST_ROWS or not fresh:
+        rows = sum(piece.rows for piece in pieces)
+        if rows < FEWEST_ROWS or not (known := [self._apart(each, cells) for cells, each in self._noted if each]):
             return self.shift
-        known = fresh
         if stored := self._stored:
-            is_unread = RangeFinder(self._tallied, self._column).places(stored.sums["start"].combine_chunks()).is_null()
-            known = [*fresh, Buckets(stored.sums.filter(is_unread), stored.shift)]
+            read = RangeFinder([cell for cells, _ in self._noted for cell in cells], self._column)
+            is_unread = read.places(stored.sums["start"].combine_chunks()).is_null()
+            known.append(Buckets(stored.sums.filter(is_unread), stored.shift))
         ranges = [piece.range for piece in pieces]
         together = Buckets(pa.concat_tables(each.sums for each in known), max(each.shift for each in known))
         summed = _placed(together, RangeFinder(ranges, self._column)).summed()

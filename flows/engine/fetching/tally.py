@@ -25,6 +25,7 @@ class Tally:
         self.finder, self._ranges = RangeFinder(ranges, column), len(ranges)
         self._shift = shift
         self._sums: list[pa.Table] = []
+        self._summed: Buckets | None = None
 
     def add(self, batch: pa.RecordBatch, hashes: pa.Int64Array) -> pa.RecordBatch:
         """Return the rows that are in one of the ranges."""
@@ -34,17 +35,17 @@ class Tally:
         if places.null_count:
             rows, batch = (each.filter(places.is_valid()) for each in (rows, batch))
         self._sums.append(Buckets(rows, self._shift).joined().sums)
+        self._summed = None
         if sum(map(len, self._sums)) > len(self._sums[0]) + MAX_BUCKETS:
             self.buckets()
         return batch
 
     def buckets(self) -> Buckets | None:
         """None if there were no rows."""
-        if not self._sums:
-            return None
-        buckets = Buckets(pa.concat_tables(self._sums), self._shift).summed().widened(MAX_BUCKETS)
-        self._sums, self._shift = [buckets.sums], buckets.shift
-        return buckets
+        if self._sums and not self._summed:
+            self._summed = Buckets(pa.concat_tables(self._sums), self._shift).summed().widened(MAX_BUCKETS)
+            self._sums, self._shift = [self._summed.sums], self._summed.shift
+        return self._summed
 
     def wide_buckets(self) -> list[tuple[int, Bound, int, int]]:
         """Each bucket's range by its place, its least value, its rows and its digest."""
