@@ -12,6 +12,7 @@ ALL = (
     "ad_manager",
     "dumps",
     "worker",
+    "commands",
     "history",
     "bigquery",
     "rest",

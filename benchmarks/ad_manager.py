@@ -11,7 +11,7 @@ import duckdb
 import msgspec
 from google.ads.admanager_v1 import ReportDefinition
 
-from benchmarks.harness import ROOT, Contender, lakeward, options, race, scratch
+from benchmarks.harness import EMPTY_FLOW, ROOT, Contender, lakeward, options, race, scratch
 from blocks.stand_ins.server import serve
 from flows.ad_manager.reports import BUILT_IN
 from flows.ad_manager.stand_in import NETWORK_CODE, AdManagerStandIn, sample_rows
@@ -41,26 +41,6 @@ UNTIDY_REPORT = f"""
 DUCKDB_LOAD = """
 import duckdb, sys
 duckdb.connect("peer.duckdb").execute("CREATE TABLE t AS FROM read_csv(?)", sys.argv[1:]).close()
-"""
-# A flow that does nothing, tuned as ours are, so that no more than Prefect's share is set aside.
-EMPTY_FLOW = """
-import asyncio, gc, os
-gc.disable()
-from flows.engine.runtime import local_prefect
-local_prefect.tune()
-from prefect import flow
-
-@flow
-async def empty():
-    pass
-
-async def main():
-    local_prefect.quieten()
-    await local_prefect.migrate()
-    await empty()
-    os._exit(0)
-
-asyncio.run(main())
 """
 
 

@@ -39,6 +39,26 @@ with open(sys.argv[1], "w") as file:
     print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, file=file)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
+# A flow that does nothing, tuned as ours are, so that no more than Prefect's share is set aside.
+EMPTY_FLOW = """
+import asyncio, gc, os
+gc.disable()
+from flows.engine.runtime import local_prefect
+local_prefect.tune()
+from prefect import flow
+
+@flow
+async def empty():
+    pass
+
+async def main():
+    local_prefect.quieten(verbose=False)
+    await local_prefect.migrate()
+    await empty()
+    os._exit(0)
+
+asyncio.run(main())
+"""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """A chain of 2,000 projects and their issues, beside dlt's rest_api."""
 
+import sys
 from functools import partial
 from pathlib import Path
 
 import duckdb
 
-from benchmarks.harness import ROOT, Contender, lakeward, options, peer_python, race, serving
+from benchmarks.harness import EMPTY_FLOW, ROOT, Contender, lakeward, options, peer_python, race, serving
 from benchmarks.rest_server import ISSUES_EACH, LATENCY_SECONDS
 
 IN_FLIGHT = 16
@@ -47,7 +48,8 @@ def main() -> None:
             )
             for mode, title in modes.items()
         ]
-        race(f"{count:,} projects x {ISSUES_EACH} issues", [ours, *peers], settings)
+        empty = Contender("An empty Prefect flow, tuned as ours are", [sys.executable, "-c", EMPTY_FLOW])
+        race(f"{count:,} projects x {ISSUES_EACH} issues", [ours, *peers, empty], settings)
         print(f"\nLatency alone: {count * LATENCY_SECONDS / IN_FLIGHT:.2f} s")
 
 

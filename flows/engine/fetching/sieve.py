@@ -16,8 +16,8 @@ from flows.engine.storage.labels import RangeFinder
 
 # A smaller table is compared with its copy about as quickly as its buckets are read.
 FEWEST_ROWS = 100_000
-# Well below a tally's limit, so that the table can grow between two runs and keep the width of its buckets.
-MAX_KEPT_BUCKETS = 200_000
+# Below a tally's limit, so that the table can grow between two runs and keep the width of its buckets.
+MAX_KEPT_BUCKETS = 160_000
 BUCKET_ROWS = 16
 
 

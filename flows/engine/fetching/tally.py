@@ -10,7 +10,7 @@ from flows.engine.planning.pieces import DIGESTS
 from flows.engine.storage.buckets import Buckets
 from flows.engine.storage.labels import RangeFinder
 
-MAX_BUCKETS = 300_000
+MAX_BUCKETS = 200_000
 # A piece is cut between wider buckets, as those are gone through one by one.
 MAX_WIDE_BUCKETS = 16_384
 
