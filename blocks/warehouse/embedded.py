@@ -7,7 +7,7 @@ import re
 import string
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -182,12 +182,12 @@ class EmbeddedWarehouse(Warehouse):
             return result
 
         with self._connected(write=write) as connection:
-            try:
-                return attempt()
-            except duckdb.OutOfMemoryException:
-                # Very wide rows need more than a load's limit even with spilling.
-                connection.execute("RESET memory_limit")
-                return attempt()
+            # Very wide rows, or millions of groups, need more than a load's limit even with spilling.
+            for more_memory in (_limiting(4 * LOAD_MEGABYTES_A_THREAD), "RESET memory_limit"):
+                with suppress(duckdb.OutOfMemoryException):
+                    return attempt()
+                connection.execute(more_memory)
+            return attempt()
 
     def query(self, sql: str, max_rows: int | None = None) -> Rows:
         def fetch(connection: duckdb.DuckDBPyConnection) -> Rows:
@@ -353,8 +353,7 @@ class EmbeddedWarehouse(Warehouse):
 
     def over_files(self, paths: Sequence[Path]) -> str:
         with self._connected(write=True) as connection:
-            ((threads,),) = connection.execute("SELECT GREATEST(2, current_setting('threads'))").fetchall()
-            connection.execute(f"SET memory_limit = '{threads * LOAD_MEGABYTES_A_THREAD}MB'")
+            connection.execute(_limiting(LOAD_MEGABYTES_A_THREAD))
             connection.execute("SET preserve_insertion_order = false; SET disable_parquet_prefetching = true")
             connection.execute("SET write_buffer_row_group_count = 1")
         listed = ", ".join(literals([glob.escape(str(path)) for path in paths], self.dialect))
@@ -408,6 +407,10 @@ class ScratchWarehouse(EmbeddedWarehouse):
 
         with self.session():
             self.execute(self._statements(commit, stage))
+
+
+def _limiting(megabytes_a_thread: int) -> str:
+    return f"SET memory_limit = ({megabytes_a_thread} * GREATEST(2, current_setting('threads'))) || 'MB'"
 
 
 def _detach_file(engine: duckdb.DuckDBPyConnection) -> bool:
