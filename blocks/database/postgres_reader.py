@@ -56,6 +56,7 @@ _IN_PARENT = """EXISTS (
 # The start of a source whose outermost query selects straight from the table that follows.
 _SELECT_LIST = re.compile(r"\(\s*SELECT\b(?!.*\bFROM\b).*", re.IGNORECASE | re.DOTALL)
 _PLAIN_TEXTS = ("text", "varchar")
+_MOST_LISTED_SPANS = 256
 _AS_BYTES = {TEXT: BYTES, pa.list_(TEXT): pa.list_(BYTES)}
 _CURES = {
     "row-level security": (
@@ -168,10 +169,19 @@ class PostgresReader(Reader):
         return self.quote(column.name) + ' COLLATE "C"' * (column.source_type in _PLAIN_TEXTS)
 
     def within_any(self, column: Column, spans: Sequence[tuple[Any, Any]]) -> str:
-        # An index serves a list of spans. Text is seldom indexed in this order, so it gets the fewest comparisons.
+        """An index serves a short list of spans. Without one, each would be tried on every row."""
+        if len(spans) <= _MOST_LISTED_SPANS and column.source_type not in _PLAIN_TEXTS:
+            return " OR ".join(f"({self.within(column, *span)})" for span in spans)
+        place = self.place_among(column, [edge for span in spans for edge in span if edge is not None])
+        return f"({self.within(column, spans[0][0], spans[-1][1])} AND {place} % 2 = {int(spans[0][0] is not None)})"
+
+    def place_among(self, column: Column, edges: Sequence[Any]) -> str:
         if column.source_type in _PLAIN_TEXTS:
-            return sql.within_any(spans, partial(self.within, column))
-        return " OR ".join(f"({self.within(column, *span)})" for span in spans)
+            # `width_bucket` would walk through an array of texts from its start.
+            return super().place_among(column, edges)
+        kind = "int8" if pa.types.is_integer(column.type) else column.source_type
+        listed = self.constant("{" + ",".join(f'"{edge}"' for edge in edges) + "}")
+        return f"width_bucket({self.moment(column)}::{kind}, {listed}::{kind}[])"
 
     # Rows
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date
 from functools import cache, cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -178,6 +179,13 @@ class Reader:
             # The database's order of texts is not known to be ours.
             return f"{self.quote(column.name)} IS NOT NULL"
         return " OR ".join(f"({self.within(column, *span)})" for span in spans)
+
+    def place_among(self, column: Column, edges: Sequence[Any]) -> str:
+        """An expression for how many of the edges, which are in order, a value has reached. It is a binary search."""
+        value = self.moment(column)
+        stretches = [(place, *ends) for place, ends in enumerate(pairwise([None, *edges, None]))]
+        search = sql.position_among(stretches, lambda edge: f"{value} < {self.constant(edge)}")
+        return f"CASE WHEN {value} IS NOT NULL THEN {search} END"
 
     def undated(self, column: Column) -> str:
         """A condition that holds for the rows that are `within` no interval."""

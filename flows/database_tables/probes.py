@@ -81,10 +81,7 @@ def probe(
     place, condition, edges = "0", None, []
     if column:
         edges = sorted({column.value(edge) for each in ranges for edge in (each.start, each.end)} - {None})
-        kind = "int8" if pa.types.is_integer(column.column.type) else column.column.source_type
-        items = (str(edge).replace("\\", "\\\\").replace('"', '\\"') for edge in edges)
-        listed = column.reader.constant("{" + ",".join(f'"{item}"' for item in items) + "}")
-        place = f"width_bucket(({column.reader.moment(column.column)})::{kind}, {listed}::{kind}[])"
+        place = column.reader.place_among(column.column, edges)
         condition = column.within(list(ranges))
     where = f"WHERE {condition}" if condition else ""
     # The empty second branch hides the column's statistics. With them, the planner expects a group for each row,

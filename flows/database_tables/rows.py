@@ -30,7 +30,8 @@ def scan(extract: Extract, *, may_probe: bool = True) -> Iterator[Scan]:
     with reader.snapshot(extract.name, extract.query(EARLIEST, EARLIEST)) as snapshot:
         salt = probes.salt_of(reader, snapshot, extract.name) if may_probe else None
         probe = partial(probes.probe, snapshot, reader.quote_table(extract.name), by) if salt else None
-        yield Scan(partial(_read, extract, snapshot, bool(salt)), probe, f"{salt} {key_mark} {reader.zone}")
+        outline = partial(_outline, extract, snapshot) if salt and by else None
+        yield Scan(partial(_read, extract, snapshot, bool(salt)), probe, f"{salt} {key_mark} {reader.zone}", outline)
 
 
 def fit(extract: Extract, ranges: Sequence[Partition]) -> None:
@@ -61,12 +62,25 @@ def _read(
             yield rows.append_column(probes.VERSION.name, batch.column(probes.VERSION.name)) if is_versioned else rows
 
 
+def _outline(
+    extract: Extract, snapshot: Snapshot, ranges: Sequence[Partition]
+) -> Generator[pa.RecordBatch, None, None]:
+    by, mirror = extract.ranged_by, extract.table.mirror
+    assert by and mirror
+    columns = [*(c for c in extract.columns if by.column.name in (c.name, c.original_of)), probes.VERSION]
+    sources = _sources(extract, ranges, is_versioned=True)
+    with _noting_outgrown(extract), closing(snapshot.read(columns, sources)) as batches:
+        for _, batch in batches:
+            yield pa.record_batch([by.times(batch), batch.columns[-1]], [mirror.column, probes.VERSION.name])
+
+
 @contextmanager
 def _noting_outgrown(extract: Extract) -> Iterator[None]:
     try:
         yield
     except Outgrown as outgrown:
-        extract.outgrown = [column for column in outgrown.columns if column != probes.VERSION]
+        needed = {column.name: column for column in (*extract.columns, *outgrown.columns) if column != probes.VERSION}
+        extract.outgrown = list(needed.values())
         raise
 
 

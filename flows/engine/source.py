@@ -58,11 +58,13 @@ class Scan:
         probe: If the source can tell cheaply that rows are unchanged: the count of each range's rows, and the sum of
             a 64-bit number that changes with the row. `read` then gives that number as one more column.
         salt: Anything else that could change the rows while those numbers stay.
+        outline: Like `read`, with only the mirror's column and that number. `read` may then get thousands of ranges.
     """
 
     read: Callable[[Sequence[Partition]], Generator[pa.RecordBatch, None, None]]
     probe: Callable[[Sequence[Partition]], Sequence[tuple[int, int]]] | None = None
     salt: str = ""
+    outline: Callable[[Sequence[Partition]], Generator[pa.RecordBatch, None, None]] | None = None
 
 
 Whereabouts = Literal["present", "respelt", "gone"]

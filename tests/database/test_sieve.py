@@ -6,8 +6,13 @@ from datetime import datetime, timedelta
 from random import Random
 from uuid import UUID
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
+from blocks.database.snapshot import Snapshot
+from blocks.warehouse import Partition
+from flows.engine.fetching.tally import Tally
 from flows.engine.publishing.patching import Patching
 from flows.maintenance.forget.flow import forget
 from tests.database.test_drift import plain
@@ -83,6 +88,7 @@ def small_buckets(monkeypatch):
     monkeypatch.setattr("flows.engine.fetching.sieve.FEWEST_ROWS", 0)
     monkeypatch.setattr("flows.engine.fetching.sieve.BUCKET_ROWS", 2)
     monkeypatch.setattr("flows.database_tables.probes.FEWEST_ROWS", 0)
+    monkeypatch.setattr("blocks.database.postgres_reader._MOST_LISTED_SPANS", 12)
 
 
 @pytest.fixture
@@ -161,6 +167,29 @@ def test_postgres_sends_only_the_piece_of_a_text_key_that_changed(postgres, load
     tables.assert_copied(sql)
 
 
+@pytest.mark.server
+@pytest.mark.usefixtures("small_buckets")
+def test_postgres_sends_few_whole_rows_when_every_piece_has_changed(postgres, load, sql, monkeypatch):
+    tables, widths, read = Tables(postgres, ["by_day"]), Counter(), Snapshot.read
+    monkeypatch.setenv("LAKEWARD_DATABASE_TABLES", tables.settings)
+    load(postgres)
+
+    def counted(*arguments):
+        for index, batch in read(*arguments):
+            widths[batch.num_columns] += len(batch)
+            yield index, batch
+
+    monkeypatch.setattr(Snapshot, "read", counted)
+    postgres.run("UPDATE by_day SET note = 'new' WHERE id % 100 = 0")
+    assert load(postgres).changes["by_day"]["changed"] == 12
+    assert widths[2] > ROWS / 2 > widths[9] > 0
+    # The first to meet this value is the read of the one column.
+    postgres.run("UPDATE by_day SET note = '', day = CASE id WHEN 0 THEN 'infinity' ELSE day END WHERE id % 100 = 0")
+    load(postgres)
+    assert sql("SELECT * FROM _inexact") == [("by_day", "0", "day", "infinity")]
+    tables.assert_copied(sql)
+
+
 @pytest.mark.usefixtures("small_buckets")
 def test_a_forgotten_key_is_not_left_as_the_bound_of_a_piece(sqlite, load, run_flow, data_dir):
     emails = ", ".join(f"('{n}@example.com')" for n in range(ROWS))
@@ -171,3 +200,12 @@ def test_a_forgotten_key_is_not_left_as_the_bound_of_a_piece(sqlite, load, run_f
     load(sqlite, "people")
     assert not run_flow(forget, "people", where="TRUE", yes=True).problems
     assert b"example.com" not in everything_stored(data_dir)
+
+
+@pytest.mark.timeout(30)
+def test_keys_that_are_spread_over_all_64_bits_are_tallied_quickly():
+    tally = Tally([Partition.between(None, None)], pa.field("id", pa.int64()))
+    for first in range(0, 1_000_000, 50_000):
+        ids = pc.multiply(pa.arange(first, first + 50_000), 0x1E3779B97F4A7C15)
+        tally.add(pa.record_batch({"id": ids}), ids)
+    assert sum(rows for _, _, rows, _ in tally.wide_buckets()) == 1_000_000

@@ -2,8 +2,8 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from tempfile import SpooledTemporaryFile
@@ -18,13 +18,12 @@ from blocks.warehouse import Partition
 from blocks.warehouse.partitions import Bound, RangeIndex, cut
 from blocks.warehouse.patches import Extent
 from blocks.warehouse.row_hashes import row_hashes
-from flows.engine.fetching.sieve import Sieve
+from flows.engine.fetching.sieve import Sieve, Sifted
 from flows.engine.fetching.tally import Tally
 from flows.engine.planning import pieces as arithmetic
 from flows.engine.planning.pieces import DIGESTS
 from flows.engine.source import Scan, Source
 from flows.engine.storage.digests import Digests, Piece
-from flows.engine.storage.labels import RangeFinder
 from flows.engine.storage.parts import Written, labelled
 from flows.engine.storage.store import Store
 
@@ -33,6 +32,8 @@ ATTEMPTS = 3
 FIRST_ROWS = 1_000_000
 # Reading a row takes about this many times as long as probing it.
 READING_COST = 8
+# Once this share of a table's rows lies in pieces that differ, it pays to find the buckets first, and read only those.
+OUTLINED_SHARE = 0.25
 SPOOLED_IN_MEMORY_BYTES = 16 * 2**20
 
 
@@ -152,28 +153,18 @@ class _Comparer:
             return 0
         cells = self._cells(pieces)
         tally = Tally([cell for cell, _ in cells], self._column, (self._sieve and self._sieve.shift) or 0)
-        # The next batch is read in another thread while this one is hashed and written.
-        stream = interleaved([self._scan.read([piece.range for piece in pieces])])
-        with closing(stream) as batches, self._spool() as spool:
-            rows = (self._counted(tally, batch) for batch in batches)
-            if may_be_unchanged := any(piece.digest is not None for piece in pieces):
-                with pa.ipc.new_stream(spool, self._table.schema) as writer:
-                    for batch in rows:
-                        writer.write_batch(batch)
-            else:
-                yield from rows
+        with ExitStack() as exits:
+            read_again = yield from self._tally(tally, pieces, exits)
             found = self._summed(pieces, cells, tally.wide_buckets())
             differing = self._differing(pieces, found)
             read = [piece for piece in pieces if piece.range in differing]
-            whole = [piece.range for piece in read]
             if self._sieve:
                 self._sieve.note([cell for cell, _ in cells], tally.buckets())
-            if may_be_unchanged and read:
-                whole, wanted = (
-                    self._sieve.sift(read) if self._sieve else (whole, RangeFinder(whole, self._column).within)
-                )
-                spool.seek(0)
-                yield from map(wanted, pa.ipc.open_stream(spool))
+            whole = [piece.range for piece in read]
+            if read_again and read:
+                sifted = self._sieve.sift(read) if self._sieve else Sifted.all_of(read, self._column)
+                whole = sifted.whole
+                yield from map(sifted.rows_of, read_again(sifted))
         self._keep([piece for piece in pieces if piece.range not in differing])
         self.found.whole += whole
         size = arithmetic.piece_size(sum(piece.rows for piece, _ in found.values()))
@@ -181,17 +172,44 @@ class _Comparer:
             self.found.read.append(piece.range)
             may_cut = self._mirroring.cuts_freely
             self._compared += arithmetic.divided(piece, buckets, tally.finder.bound, size) if may_cut else [piece]
-        is_extra = self._scan.probe or not may_be_unchanged
+        is_extra = self._scan.probe or not read_again
         return sum(self._cost(piece.forgotten()) for piece, _ in found.values() if is_extra) - estimate
 
-    @staticmethod
-    def _spool() -> "SpooledTemporaryFile[bytes]":
-        return SpooledTemporaryFile(SPOOLED_IN_MEMORY_BYTES, prefix="lakeward-")
+    def _tally(
+        self, tally: Tally, pieces: Sequence[Piece], exits: ExitStack
+    ) -> Generator[pa.RecordBatch, None, Callable[[Sifted], Iterable[pa.RecordBatch]] | None]:
+        """Count the pieces' rows. Yield them if none can be unchanged, and otherwise return a way to get at them."""
+
+        def ahead(batches: Generator[pa.RecordBatch, None, None]) -> Iterable[pa.RecordBatch]:
+            """The next batch is read in another thread while this one is hashed and written."""
+            return exits.enter_context(closing(interleaved([batches])))
+
+        scan, ranges = self._scan, [piece.range for piece in pieces]
+        known = [piece.rows for piece in pieces if piece.digest is not None]
+        is_much = sum(known) > OUTLINED_SHARE * sum(piece.rows for piece in self._baseline.digests.pieces)
+        if is_much and scan.outline and self._sieve and self._sieve.shift is not None:
+            for batch in ahead(scan.outline(ranges)):
+                tally.add(batch, batch.columns[-1])
+            return lambda sifted: map(self._declared, ahead(scan.read(sifted.spans())))
+        counted = (self._counted(tally, batch) for batch in ahead(scan.read(ranges)))
+        if not known:
+            yield from counted
+            return None
+        spool = exits.enter_context(SpooledTemporaryFile(SPOOLED_IN_MEMORY_BYTES, prefix="lakeward-"))  # noqa: SIM115
+        with pa.ipc.new_stream(spool, self._table.schema) as writer:
+            for batch in counted:
+                writer.write_batch(batch)
+        spool.seek(0)
+        return lambda _: pa.ipc.open_stream(spool)
 
     def _counted(self, tally: Tally, batch: pa.RecordBatch) -> pa.RecordBatch:
+        rows = self._declared(batch)
+        return tally.add(rows, batch.columns[-1] if self._scan.probe else row_hashes(rows))
+
+    def _declared(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         rows = batch.select(range(len(self._table.schema)))
         self.found.has_null_keys |= any(rows.column(name).null_count for name in self._table.key)
-        return tally.add(rows, batch.columns[-1] if self._scan.probe else row_hashes(rows))
+        return rows
 
     def _cells(self, pieces: Sequence[Piece]) -> list[tuple[Partition, Piece]]:
         parts = cut([piece.range for piece in pieces], self._partitions)

@@ -1,7 +1,9 @@
 """Keep back the rows that are read with a changed one, but lie in a bucket that has not changed."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import groupby, pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +21,26 @@ FEWEST_ROWS = 100_000
 # Below a tally's limit, so that the table can grow between two runs and keep the width of its buckets.
 MAX_KEPT_BUCKETS = 160_000
 BUCKET_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Sifted:
+    """What is wanted of some pieces that differ.
+
+    Attributes:
+        whole: The pieces of which every row is.
+        rows_of: Picks the wanted rows from a batch.
+        spans: Works out ranges that hold them all.
+    """
+
+    whole: list[Partition]
+    rows_of: Callable[[pa.RecordBatch], pa.RecordBatch]
+    spans: Callable[[], list[Partition]]
+
+    @classmethod
+    def all_of(cls, pieces: Sequence[Piece], column: pa.Field | None) -> "Sifted":
+        ranges = [piece.range for piece in pieces]
+        return cls(ranges, RangeFinder(ranges, column).within, ranges.copy)
 
 
 class Sieve:
@@ -41,12 +63,12 @@ class Sieve:
         """Take the buckets of the ranges that have just been read."""
         self._noted.append((cells, buckets))
 
-    def sift(self, pieces: Sequence[Piece]) -> tuple[list[Partition], Callable[[pa.RecordBatch], pa.RecordBatch]]:
-        """For pieces that were noted last: those that are taken whole, and the filter for the rows of all of them."""
+    def sift(self, pieces: Sequence[Piece]) -> Sifted:
+        """For some of the pieces that were noted last."""
         ranges, (cells, fresh) = [piece.range for piece in pieces], self._noted[-1]
         finder = RangeFinder(ranges, self._column)
         if not (fresh and fresh.shift == self.shift and self._stored and self._stored.shift == self.shift):
-            return ranges, finder.within
+            return Sifted.all_of(pieces, self._column)
         shift, old, new = (
             fresh.shift,
             _placed(self._stored, finder).sums,
@@ -70,7 +92,9 @@ class Sieve:
             is_wanted = pc.is_in(bucket_of(values, shift), wanted)
             return batch.filter(pc.or_(is_whole.take(finder.places(values)), is_wanted))
 
-        return [each for each in ranges if each in whole], sifted
+        is_wanted = pc.is_in(bucket_of(new["start"], shift), wanted)
+        spans = partial(_spans, ranges, whole, new.append_column("is_wanted", is_wanted), finder)
+        return Sifted([each for each in ranges if each in whole], sifted, spans)
 
     def keep(self, pieces: Sequence[Piece]) -> int | None:
         """Write the buckets as they are now, for a table with these pieces. Return their shift, if it has any."""
@@ -93,6 +117,18 @@ class Sieve:
         sums = buckets.sums.drop_null()
         lows = RangeFinder(ranges, self._column).starts().take(sums["place"])
         return Buckets(sums.set_column(1, "start", pc.max_element_wise(sums["start"], lows)), buckets.shift)
+
+
+def _spans(ranges: Sequence[Partition], whole: set[Partition], sums: pa.Table, finder: RangeFinder) -> list[Partition]:
+    """A wanted bucket reaches to the start of the next that has rows. Those at a piece's ends are always wanted."""
+    spans = list(whole)
+    buckets = zip(*(sums[name].to_pylist() for name in ("place", "start", "is_wanted")), strict=True)
+    for place, own in groupby(buckets, lambda bucket: bucket[0]):
+        if (piece := ranges[place]) not in whole:
+            turns = [finder.bound(start) for (*_, before), (_, start, now) in pairwise(own) if before != now]
+            edges = [piece.start, *turns, piece.end]
+            spans += map(Partition.between, edges[::2], edges[1::2])
+    return sorted(spans, key=lambda span: (not span.is_range, span.low))
 
 
 def _placed(buckets: Buckets, finder: RangeFinder) -> Buckets:
