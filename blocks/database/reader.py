@@ -170,7 +170,7 @@ class Reader:
         return self.quote(column.name)
 
     def can_range_by(self, column: Column) -> bool:
-        """Whether a table can be compared by ranges of a text column without losing a quicker way."""
+        """Whether a table may be cut by a text column. A reader that is asked for only some rows must sort as we do."""
         return True
 
     def within_any(self, column: Column, spans: Sequence[tuple[Any, Any]]) -> str:

@@ -69,11 +69,8 @@ class Sieve:
         finder = RangeFinder(ranges, self._column)
         if not (fresh and fresh.shift == self.shift and self._stored and self._stored.shift == self.shift):
             return Sifted.all_of(pieces, self._column)
-        shift, old, new = (
-            fresh.shift,
-            _placed(self._stored, finder).sums,
-            _placed(self._apart(fresh, cells), finder).sums,
-        )
+        shift = fresh.shift
+        old, new = (_placed(each, finder).sums for each in (self._stored, self._apart(fresh, cells)))
         taken_away = old.set_column(2, "rows", pa.repeat(0, len(old))).set_column(3, "digest", pc.negate(old["digest"]))
         changes = Buckets(pa.concat_tables([new, taken_away]), shift).summed().sums
         emptied = changes["place"].filter(pc.equal(changes["rows"], 0)).unique().to_pylist()
@@ -81,11 +78,9 @@ class Sieve:
         whole = in_few_spans(pieces, {each for place, each in enumerate(ranges) if place not in sound})
         # A piece's first and last bucket may reach into its neighbours, where they can differ.
         ends = new.group_by("place", use_threads=False).aggregate([("start", "min"), ("start", "max")])
-        differing = changes["start"].filter(pc.not_equal(changes["digest"], 0))
-        starts = pa.chunked_array(
-            [*differing.chunks, *ends["start_min"].chunks, *ends["start_max"].chunks], differing.type
-        )
-        wanted, is_whole = bucket_of(starts.combine_chunks(), shift), pa.array([each in whole for each in ranges])
+        starts = (changes["start"].filter(pc.not_equal(changes["digest"], 0)), ends["start_min"], ends["start_max"])
+        wanted = bucket_of(pa.concat_arrays([each.combine_chunks() for each in starts]), shift)
+        is_whole = pa.array([each in whole for each in ranges])
 
         def sifted(batch: pa.RecordBatch) -> pa.RecordBatch:
             values = finder.ordinals(batch)
