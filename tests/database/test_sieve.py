@@ -15,6 +15,7 @@ from blocks.warehouse import Partition
 from flows.engine.fetching.tally import Tally
 from flows.engine.publishing.patching import Patching
 from flows.maintenance.forget.flow import forget
+from flows.maintenance.restore.flow import restore
 from tests.database.test_drift import plain
 from tests.database.test_flow import WALL_TIME
 from tests.database.test_replication import everything_stored, rows_read  # noqa: F401
@@ -200,6 +201,24 @@ def test_a_forgotten_key_is_not_left_as_the_bound_of_a_piece(sqlite, load, run_f
     load(sqlite, "people")
     assert not run_flow(forget, "people", where="TRUE", yes=True).problems
     assert b"example.com" not in everything_stored(data_dir)
+
+
+@pytest.mark.usefixtures("small_buckets")
+@pytest.mark.parametrize("settings", [{}, {"time_column": "at"}], ids=["by key", "by time"])
+def test_nor_is_it_left_in_an_earlier_commit(sqlite, load, sql, run_flow, data_dir, settings):
+    rows = ", ".join(f"('{n}@example.com', '2026-01-01', 0)" for n in range(ROWS))
+    sqlite.run(
+        "CREATE TABLE people (email text PRIMARY KEY, at datetime, n integer)",
+        f"INSERT INTO people VALUES {rows}, ('5-kept', '2026-01-01', 0)",
+    )
+    load(sqlite, "people", **settings)
+    for n in (1, 2):
+        sqlite.run(f"UPDATE people SET n = {n} WHERE email LIKE '5%'")
+        load(sqlite, "people")
+    assert not run_flow(forget, "people", where="email LIKE '%@%'", yes=True).problems
+    assert b"example.com" not in everything_stored(data_dir)
+    assert not run_flow(restore, "people", to="2").problems
+    assert sql("SELECT email, n FROM people") == [("5-kept", 1)]
 
 
 @pytest.mark.timeout(30)

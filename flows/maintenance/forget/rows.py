@@ -13,7 +13,7 @@ from blocks.errors import BadInput
 from blocks.lake.checksums import file_checksum
 from blocks.lake.local import UNFINISHED
 from blocks.messages import some
-from blocks.warehouse import Commit, Load, TableState
+from blocks.warehouse import Commit, Load, Partition, TableState
 from blocks.warehouse.commits import Files
 from blocks.warehouse.embedded import ScratchWarehouse
 from flows.engine.publishing.erasure import Erasure, erase_traces
@@ -217,8 +217,14 @@ def _rewrite(
             load._replace(row_count=None) if load.partition_id in found.touched and load.row_count else load
             for load in found.scrubbed(commit.loads)
         ]
-        files = without_rows(commit.files)
-        history.write(
-            replace(commit, snapshot=snapshot, files=files, replaced=replaced, first_loads=firsts, loads=loads)
-        )
+        kept = replace(commit, snapshot=snapshot, files=without_rows(commit.files), loads=loads)
+        history.write(_without_bounds(replace(kept, replaced=replaced, first_loads=firsts)))
     history.delete_before(0)
+
+
+def _without_bounds(commit: Commit) -> Commit:
+    """The ranges that tell a commit's statements where to look are made of keys. A replay can look everywhere."""
+    patch = commit.patch
+    if patch and patch.leaving:
+        patch = replace(patch, leaving=[Partition.whole().id])
+    return replace(commit, key_range=None, patch=patch)
